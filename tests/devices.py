@@ -2,13 +2,13 @@
 
 import math
 import platform
-import shutil
 import subprocess
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
 import pytest
+from tools import require
 
 from lowlite.codegen.target import device_target
 from lowlite.export.object import Port, translate
@@ -16,12 +16,6 @@ from lowlite.export.object import Port, translate
 FREESTANDING = Path(__file__).parents[1] / "examples" / "freestanding"
 # qemu's "max" has every extension. These have no more than the CPU of the same name.
 EMULATED_CPUS = {"cortex-a53", "cortex-a72", "cortex-a76"}
-
-
-def require(*programs):
-    for program in programs:
-        if shutil.which(program) is None:
-            pytest.skip(f"{program} is not installed")
 
 
 def toolchain(cpu):
@@ -32,7 +26,8 @@ def toolchain(cpu):
             pytest.skip("this is not x86-64 Linux")
         require("cc")
         return ["cc"], []
-    require("clang-19", "ld.lld-19", emulator := f"qemu-{architecture}")
+    for program in ("clang-19", "ld.lld-19", emulator := f"qemu-{architecture}"):
+        require(program)
     build = [
         "clang-19",
         f"--target={architecture}-linux-musl",

@@ -1,5 +1,4 @@
 import json
-import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -9,6 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import litert
+from tools import require
 
 import lowlite
 from lowlite.cli.diffing import verdict
@@ -153,11 +153,9 @@ def test_only_engines_need_litert(diff, monkeypatch):
 
 @pytest.fixture(scope="module")
 def library(tmp_path_factory):
-    if not shutil.which("cc"):
-        pytest.skip("needs a C compiler, cc")
     path, source = tmp_path_factory.mktemp("delegate") / "relu.so", "relu_delegate.c"
     source = Path(__file__).with_name(source)
-    subprocess.run(["cc", "-shared", "-fPIC", "-o", path, source], check=True)
+    subprocess.run([require("cc"), "-shared", "-fPIC", "-o", path, source], check=True)
     return path
 
 

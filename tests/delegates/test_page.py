@@ -3,13 +3,12 @@ import json
 import os
 import random
 import re
-import shutil
 import subprocess
 from itertools import combinations
 
-import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from tools import require
 
 import lowlite
 from lowlite.cli import main
@@ -55,8 +54,8 @@ def test_boxes_never_overlap_and_edges_lead_down(pairs, floating):
         assert a.row != b.row or abs(a.x - b.x) > (a.width + b.width) / 2
 
 
-@pytest.mark.skipif(not shutil.which("chromium"), reason="Chromium is not installed")
 def test_a_thousand_nodes_in_a_browser(tmp_path):
+    browser = require("chromium")
     b, choose = lowlite.Builder(MARKUP), random.Random(0).choice
     details = {"dtype": "int8", "scale": 0.5, "zero_point": 0}
     values = [b.input((4,), name=MARKUP, **details)]
@@ -70,7 +69,7 @@ def test_a_thousand_nodes_in_a_browser(tmp_path):
     assert main(["check", str(model), "--html", str(page)]) == 0
     page.write_text(page.read_text("utf-8") + VISIT, "utf-8")
 
-    command = ["chromium", *FLAGS.split(), f"--user-data-dir={tmp_path / 'profile'}"]
+    command = [browser, *FLAGS.split(), f"--user-data-dir={tmp_path / 'profile'}"]
     command += ["--no-sandbox"] * (os.geteuid() == 0)
     shown = subprocess.run([*command, page.as_uri()], capture_output=True, text=True, timeout=120)
     seen = json.loads(html.unescape(re.search("<pre>(.*)</pre>", shown.stdout)[1]))
