@@ -1,6 +1,8 @@
 """The `lowlite` command: its arguments, its input files and what it prints."""
 
+import sys
 from collections.abc import Sequence
+from contextlib import redirect_stdout
 
 from lowlite.errors import Error
 
@@ -13,7 +15,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     from lowlite.cli.terminal import tell
 
     try:
-        application(arguments, prog_name="lowlite")
+        with redirect_stdout(sys.stdout):  # restores it after `-o /dev/stdout`
+            application(arguments, prog_name="lowlite")
     except SystemExit as finished:
         return int(finished.code or 0)
     except (Error, OSError) as error:

@@ -1,12 +1,13 @@
 """`lowlite export`: a model in another format."""
 
 import warnings
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
 from lowlite import exporting
 from lowlite.cli import tensors, terminal
-from lowlite.cli.destinations import refuse_overwriting, save
+from lowlite.cli.destinations import output_folder, refuse_overwriting, save_all
 from lowlite.cli.terminal import Report
 from lowlite.errors import InputError
 from lowlite.lowering import graph_of
@@ -38,8 +39,8 @@ def export(
         with warnings.catch_warnings(record=True, action="always") as caught:
             files = {destination: _serialized(model, to, **options)}
         notes += [str(warning.message) for warning in caught]
-    for file, content in files.items():
-        save(file, content)
+    with output_folder(destination) if to == "object" else nullcontext():
+        save_all(files)
     written = [{"path": str(file), "bytes": len(content)} for file, content in files.items()]
     return {"format": to, "files": written, "notes": notes}
 
@@ -56,16 +57,11 @@ def _serialized(model: Model, to: str, **options: Any) -> bytes:
 def _object_files(
     model: Model, path: Path, folder: Path, cpu: str | None, prefix: str | None, **options: Any
 ) -> dict[Path, bytes]:
-    """Their folder is made, and they are still to be written."""
     if cpu is None:
         raise InputError("--to object needs --cpu, such as x86-64-v3, cortex-a76 or hexagonv66.")
     contents = exporting.to_object(model, cpu, "model" if prefix is None else prefix, **options)
     for name in contents:
         refuse_overwriting("-o", folder / name, [path])
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise InputError(f"Cannot make the folder {folder}: {error.strerror}.") from None
     return {folder / name: content for name, content in contents.items()}
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from lowlite import detection
 from lowlite.cli import tensors
-from lowlite.cli.destinations import refuse_overwriting, save
+from lowlite.cli.destinations import refuse_overwriting, save_all
 from lowlite.cli.terminal import Report, counted, show_line, show_table
 from lowlite.errors import InputError
 from lowlite.model import Model, load
@@ -48,14 +48,15 @@ def parse_scales(text: str) -> list[float]:
 def strip(source: Path, destination: Path, anchors: Path | None) -> Report:
     refuse_overwriting("--output", destination, [source])
     stripped = detection.strip(source)
+    others = {}
     if anchors:
         refuse_overwriting("--save-anchors", anchors, [source, destination])
-        save(anchors, _anchor_file(stripped, anchors))
-    return _write(stripped, destination) | _describe(stripped)
+        others[anchors] = _anchor_file(stripped, anchors)
+    return _write(stripped, destination, others) | _describe(stripped)
 
 
-def _write(model: Model, destination: Path) -> Report:
-    model.save(destination)
+def _write(model: Model, destination: Path, others: dict[Path, bytes] | None = None) -> Report:
+    save_all((others or {}) | {destination: model.to_bytes()})
     outputs = [
         {"name": tensor.name, "type": tensor.type.lower(), "shape": list(tensor.shape)}
         for tensor in model.graphs[0].outputs

@@ -13,7 +13,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import ArrayLike
 
-from lowlite.errors import InputError, UnsupportedError
+from lowlite.errors import UnsupportedError
 from lowlite.model import elements
 from lowlite.model.archive import Files
 from lowlite.model.sparsity import Sparsity
@@ -178,10 +178,6 @@ class Model:
         """Write a new file and rename it, so a model that maps the old one keeps its weights."""
         from pathlib import Path
 
-        from lowlite.files import write_atomically
+        from lowlite.files import write_outputs
 
-        content = self.to_bytes()
-        try:
-            write_atomically(Path(os.path.realpath(path)), content)
-        except OSError as error:
-            raise InputError(f"Cannot write {os.fspath(path)}: {error.strerror}.") from None
+        write_outputs({Path(path): self.to_bytes()})

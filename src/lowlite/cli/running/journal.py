@@ -13,6 +13,7 @@ from lowlite.cli.destinations import save
 from lowlite.cli.running.records import FORMATS, Outcome, Task
 from lowlite.cli.terminal import Report
 from lowlite.errors import InputError
+from lowlite.files import create_like
 
 
 class Journal:
@@ -24,6 +25,8 @@ class Journal:
         if destination.is_dir():
             raise InputError(f"Cannot write {destination}: it is a folder.")
         try:
+            with suppress(FileExistsError):  # The results are as private here as in the output.
+                create_like(self.path, destination).close()
             self._file = open(self.path, "a+b")  # noqa: SIM115
         except OSError as error:
             raise InputError(f"Cannot write {destination}: {error.strerror}.") from None
