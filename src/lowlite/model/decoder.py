@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lowlite.errors import ModelError
-from lowlite.model.schema import ENUMS, SCALARS, TABLES, UNIONS, Field, defaults
+from lowlite.model.schema import ENUMS, MODEL, SCALARS, Field, Schema, defaults
 
 Record = dict[str, Any]
 
@@ -44,7 +44,8 @@ class _Layout(NamedTuple):
 
 
 class Decoder:
-    def __init__(self, content: bytes | memoryview) -> None:
+    def __init__(self, content: bytes | memoryview, schema: Schema = MODEL) -> None:
+        self.schema = schema
         self.content = content
         self.bytes = np.frombuffer(content, np.uint8)
         self.end = 0  # of everything read so far
@@ -89,7 +90,7 @@ class Decoder:
         size, scalars, others = self._layouts.get(key) or self._layout(*key)
         self._reach(start + size)
         self.spend(16)
-        record = defaults(table).copy()
+        record = defaults(table, self.schema).copy()
         for name, offset, unpack in scalars:
             (record[name],) = unpack(content, start + offset)
         for name, offset, read in others:
@@ -111,10 +112,10 @@ class Decoder:
                 struct.unpack_from("<H", self.content, vtable + entry)[0] if entry < length else 0
             )
 
-        for name, field in TABLES[table].items():
+        for name, field in self.schema.tables[table].items():
             if not (offset := offset_of(field.slot)):
                 continue
-            if field.type in UNIONS:
+            if field.type in self.schema.unions:
                 if tag := offset_of(field.slot - 1):
                     read = partial(self._union, field.type, tag - offset)
                     layout.others.append((name, offset, read))
@@ -127,8 +128,8 @@ class Decoder:
 
     def _reader(self, table: str, field: Field) -> Callable[[int], Any]:
         if field.type == "string":
-            return self._string
-        if field.type in TABLES:
+            return self._strings if field.vector else self._string
+        if field.type in self.schema.tables:
             return partial(self._tables if field.vector else self._table, field.type)
         code = SCALARS[field.type]
         if field.enum:
@@ -156,6 +157,10 @@ class Decoder:
         self._reach(start + length + 1)  # the terminator
         return str(self.content[start : start + length], "utf-8", "replace")
 
+    def _strings(self, pointer: int) -> list[str]:
+        start, length = self._extent(pointer, 4)
+        return [self._string(element) for element in range(start, start + 4 * length, 4)]
+
     def _tuple(self, code: str, width: int, pointer: int) -> tuple[Any, ...]:
         start, length = self._extent(pointer, width)
         return struct.unpack_from(f"<{length}{code}", self.content, start)
@@ -176,11 +181,10 @@ class Decoder:
 
     def _union(self, union: str, distance_to_tag: int, pointer: int) -> Variant | None:
         (tag,) = struct.unpack_from("B", self.content, pointer + distance_to_tag)
-        if tag >= len(UNIONS[union]):
+        tables = self.schema.unions[union]
+        if tag >= len(tables):
             return Variant(f"{union} table {tag}", None)
-        return (
-            Variant(UNIONS[union][tag], self._table(UNIONS[union][tag], pointer)) if tag else None
-        )
+        return Variant(tables[tag], self._table(tables[tag], pointer)) if tag else None
 
 
 def _member(enum: str, number: int) -> str:

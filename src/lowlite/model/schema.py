@@ -2,6 +2,7 @@
 
 import json
 import os
+from dataclasses import dataclass
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -40,6 +41,18 @@ OPERATORS = ENUMS["BuiltinOperator"]
 
 IDENTIFIER = b"TFL3"
 VERSION = 3
+
+
+@dataclass(frozen=True, eq=False)
+class Schema:
+    """A kind of flatbuffer: the model file, or one of those that its metadata holds."""
+
+    identifier: bytes
+    tables: dict[str, dict[str, Field]]
+    unions: dict[str, list[str]]
+
+
+MODEL = Schema(IDENTIFIER, TABLES, UNIONS)
 
 # The two fields of an operator that can hold its options, and the tables that each can hold.
 OPTION_FIELDS = {
@@ -81,9 +94,9 @@ def option_fields(op: str) -> dict[str, Field]:
 
 
 @cache
-def defaults(table: str) -> dict[str, Any]:
+def defaults(table: str, schema: Schema = MODEL) -> dict[str, Any]:
     """What each field reads as when the file leaves it out: None, unless it is a scalar."""
-    return {name: _default(field) for name, field in TABLES[table].items()}
+    return {name: _default(field) for name, field in schema.tables[table].items()}
 
 
 def _default(field: Field) -> Any:
