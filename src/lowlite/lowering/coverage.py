@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from lowlite.errors import ModelError, UnsupportedError
 from lowlite.lowering.operation import LOWERINGS, OPTION_CHECKS, name_of, place_of
 from lowlite.model import Model
+from lowlite.model.annotated import is_annotated
 from lowlite.model.calls import reachable
 
 _MOST_PLACES_SHOWN = 20
@@ -14,7 +15,7 @@ _MOST_PLACES_SHOWN = 20
 def require_supported(model: Model, entries: Iterable[int]) -> None:
     """Look through the graphs `entries` and all that they call."""
     places: dict[str, list[str]] = defaultdict(list)
-    for number in reachable(model, entries):
+    for number in reachable(model, entries, skips=is_annotated):
         for index, operator in enumerate(model.graphs[number].operators):
             if name_of(operator) not in LOWERINGS:
                 places[name_of(operator)].append(place_of(number, index))

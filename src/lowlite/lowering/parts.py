@@ -9,6 +9,7 @@ from lowlite.lowering.operation import LOWERINGS, Operation, name_of
 from lowlite.lowering.regions import is_native
 from lowlite.lowering.scope import Scope
 from lowlite.model import Model, Operator, Tensor
+from lowlite.model.annotated import is_annotated
 from lowlite.model.calls import reachable
 
 # LiteRT holds these packed or as objects, where generated code wants a plain array.
@@ -86,7 +87,8 @@ class _Part(Scope):
 
 
 def _obstacle(model: Model, operator: Operator) -> str | None:
-    callees = [model.graphs[number] for number in reachable(model, operator.subgraphs)]
+    called = [] if is_annotated(operator) else operator.subgraphs
+    callees = [model.graphs[number] for number in reachable(model, called, skips=is_annotated)]
     for each in (operator, *(inner for callee in callees for inner in callee.operators)):
         if name_of(each) not in LOWERINGS:
             return f"lowlite has no {name_of(each)!r}"

@@ -1,21 +1,24 @@
 """Which of a model's graphs a caller can start, and which of them then run."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
-from lowlite.model.graph import Model
+from lowlite.model.graph import Model, Operator
 
 
 def entry_graphs(model: Model) -> list[int]:
     return sorted({0, *(signature.graph for signature in model.signatures)})
 
 
-def reachable(model: Model, entries: Iterable[int]) -> list[int]:
-    """The graphs `entries` and all that they call."""
+def reachable(
+    model: Model, entries: Iterable[int], skips: Callable[[Operator], bool] = lambda _: False
+) -> list[int]:
+    """The graphs `entries` and all that they call, except through operators that `skips` picks."""
     found, pending = set(), list(entries)
     while pending:
         if (number := pending.pop()) not in found:
             found.add(number)
-            pending += (callee for op in model.graphs[number].operators for callee in op.subgraphs)
+            callers = (op for op in model.graphs[number].operators if not skips(op))
+            pending += (callee for op in callers for callee in op.subgraphs)
     return sorted(found)
 
 

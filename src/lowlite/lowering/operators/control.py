@@ -1,6 +1,7 @@
 """Branches, loops and calls."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -8,12 +9,22 @@ import numpy as np
 from lowlite import ir
 from lowlite.errors import Error
 from lowlite.lowering import regions
-from lowlite.lowering.operation import Operand, Operation, lowers
+from lowlite.lowering.operation import Operand, Operation, lower_operation, lowers
+from lowlite.model.annotated import fused_operator, is_annotated
 
 
-@lowers("CALL", "STABLEHLO_COMPOSITE")
+@lowers("CALL")
 def call(op: Operation, *arguments: Operand) -> Sequence[ir.Value]:
     return op.scope.call(op.operator.subgraphs[0], [x.value for x in arguments])
+
+
+@lowers("STABLEHLO_COMPOSITE")
+def composite(op: Operation, *arguments: Operand) -> Sequence[ir.Value]:
+    """An [annotated function](detection.md#fuse) runs as its fused operator, not as its body."""
+    if not is_annotated(op.operator):
+        return call(op, *arguments)
+    fused = fused_operator(op.operator)
+    return lower_operation(replace(op, operator=fused), arguments[: len(fused.inputs)])
 
 
 @lowers("CALL_ONCE")

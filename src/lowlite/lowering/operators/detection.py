@@ -14,9 +14,11 @@ from lowlite.lowering.custom_options import integer_option, real_option
 from lowlite.lowering.indices import read_at, write_at
 from lowlite.lowering.operation import OPTION_CHECKS, Operand, Operation, lowers
 from lowlite.lowering.quantization import dequantize
+from lowlite.lowering.tables import widened
 from lowlite.model import Operator
+from lowlite.model.annotated import POSTPROCESS
 
-_NAME = "CUSTOM:TFLite_Detection_PostProcess"
+_NAME = f"CUSTOM:{POSTPROCESS}"
 
 
 @dataclass(frozen=True)
@@ -142,7 +144,7 @@ def _regular(boxes: Boxes, scores: Operand, options: _Options) -> list[ir.Value]
 
 def _check_inputs(encodings: Operand, scores: Operand, anchors: Operand, classes: int) -> None:
     for x in (encodings, scores, anchors):
-        usable = x.dtype == np.float32 or (x.is_quantized and x.scale > 0)
+        usable = x.dtype in (np.float16, np.float32) or (x.is_quantized and x.scale > 0)
         ir.require(usable, f"{x.tensor.name!r} must be float32 or quantized, not {x.dtype}")
     fits = anchors.rank == 2 and anchors.shape[1] == 4
     ir.require(fits, f"anchors must have the shape [N, 4], not {list(anchors.shape)}")
@@ -166,6 +168,9 @@ def detection_postprocess(
         shapes = ((1, row_count, 4), (1, row_count), (1, row_count), (1,))
         return [ir.full(shape, 0, np.float32) for shape in shapes]
 
+    encodings, scores, anchors = (
+        replace(x, value=widened(x.value)) for x in (encodings, scores, anchors)
+    )
     centres = dequantize(anchors)
     boxes = _decode(ir.reshape(dequantize(encodings), encodings.shape[1:]), centres, options.scales)
     stored = ir.reshape(scores.value, scores.shape[1:])

@@ -5,20 +5,10 @@ from collections.abc import Mapping
 from typing import Any
 
 from lowlite.errors import ModelError
-from lowlite.model import Builder, Graph, Operator, Tensor
+from lowlite.model import Builder, Graph, Operator, Tensor, annotated
 
-NAME = "TFLite_Detection_PostProcess"
-OUTPUT_NAMES = ("boxes", "classes", "scores", "count")
-SCALES = ("y_scale", "x_scale", "h_scale", "w_scale")
-REQUIRED_OPTIONS: dict[str, type] = {
-    "max_detections": int,
-    "max_classes_per_detection": int,
-    "num_classes": int,
-    "nms_score_threshold": float,
-    "nms_iou_threshold": float,
-    **dict.fromkeys(SCALES, float),
-    "use_regular_nms": bool,
-}
+NAME, OUTPUT_NAMES = annotated.POSTPROCESS, annotated.POSTPROCESS_OUTPUTS
+SCALES, REQUIRED_OPTIONS = annotated.POSTPROCESS_SCALES, annotated.POSTPROCESS_OPTIONS
 
 
 def find_postprocess(graph: Graph) -> Operator | None:
