@@ -35,7 +35,7 @@ def _table(builder: flatbuffers.Builder, schema: Schema, table: str, record: Rec
                 raise ModelError(f"{table}.{name} cannot hold {value!r}") from None
     builder.StartObject(max((field.slot + 1 for field in fields.values()), default=0))
     for slot, kind, value in slots:
-        getattr(builder, schema, f"Prepend{kind}")(value)
+        getattr(builder, f"Prepend{kind}")(value)
         builder.Slot(slot)
     return builder.EndObject()
 
