@@ -1,10 +1,12 @@
 import json
 import subprocess
 import sys
+from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
 import pytest
+from ai_edge_litert.interpreter import Interpreter
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import litert
@@ -143,6 +145,88 @@ def test_a_fault_that_tapping_hides_is_found_by_bisection(diff, monkeypatch):
     monkeypatch.setattr(verdict, "lowlite_run", run_with_a_bad_fusion)
     first = parted(diff(network()))["first"]
     assert (first["node"], first["only_when_fused"]) == (3, True)
+
+
+def with_fault(monkeypatch, side, is_faulty):
+    """lowlite stands in for both engines. One adds 1 from node 3 on, in runs of some kind."""
+
+    def faulty(model, inputs):
+        graph = model.graphs[0]
+        late = [x.outputs[0] for x in graph.operators[3:]] * is_faulty(graph)
+        results = lowlite_run(False)(model, inputs)
+        return [y + (x in late) for x, y in zip(graph.outputs, results, strict=True)]
+
+    runs = [faulty if name == side else lowlite_run(False) for name in ("LiteRT", "lowlite")]
+    monkeypatch.setattr(verdict, "_runs", lambda *_: nullcontext(runs))
+
+
+@pytest.mark.parametrize("side", ["LiteRT", "lowlite"])
+def test_tapping_hides_no_fault_of_either_side(command, diff, monkeypatch, side):
+    with_fault(monkeypatch, side, lambda graph: len(graph.outputs) == 1)
+    report = parted(diff(network()))
+    assert (report["first"]["node"], report["first"]["only_when_fused"]) == (3, True)
+    assert (report["outputs"][0]["largest"], report["changed_by_tapping"]) == (
+        pytest.approx(1),
+        [side],
+    )
+    text = command("diff", "0.tflite").out
+    assert f"changes the outputs of {side}" in text
+    assert "agree" not in text
+
+
+@pytest.mark.parametrize("side", ["LiteRT", "lowlite"])
+def test_a_fault_that_tapping_causes_is_no_difference(command, diff, monkeypatch, side):
+    with_fault(monkeypatch, side, lambda graph: len(graph.outputs) > 1)
+    report = diff(network()).json
+    assert (report["first"], report["changed_by_tapping"]) == (None, [side])
+    assert "only while they are tapped" in command("diff", "0.tflite").out
+
+
+def test_a_fault_of_every_run_but_the_one_that_is_cut_apart(diff, monkeypatch):
+    with_fault(monkeypatch, "lowlite", lambda graph: len(graph.inputs) == 1)
+    assert parted(diff(network()))["first"]["node"] == 3
+
+
+def test_a_fault_of_only_the_run_that_is_cut_apart(diff, monkeypatch):
+    with_fault(monkeypatch, "lowlite", lambda graph: len(graph.inputs) > 1)
+    assert diff(network()).json["first"] is None
+
+
+def test_the_verdict_is_that_of_litert_as_users_run_it(command):
+    """XNNPACK folds this TRANSPOSE into the product wrongly, unless it is an output."""
+    b, shape = lowlite.Builder(), (2, 3, 3, 3)
+    turned = b.op("TRANSPOSE", [b.input(shape), [0, 3, 1, 2]], b.tensor(shape))
+    (model := b.build(b.op("BATCH_MATMUL", [turned] * 2, b.tensor(shape)))).save("m.tflite")
+    np.save("x.npy", x := X.ravel()[:54].reshape(shape))
+    interpreter = Interpreter(model_content=model.to_bytes())
+    interpreter.allocate_tensors()
+    interpreter.set_tensor(interpreter.get_input_details()[0]["index"], x)
+    interpreter.invoke()
+    theirs = interpreter.get_tensor(interpreter.get_output_details()[0]["index"])
+    gap = abs(theirs - x.transpose(0, 3, 1, 2) @ x.transpose(0, 3, 1, 2)).max()
+    outcome = command("diff", "m.tflite", "-i", "x.npy", "--json")
+    assert outcome.status == (gap > 1e-3)
+    assert json.loads(outcome.out)["outputs"][0]["largest"] == pytest.approx(gap, abs=1e-5)
+
+
+def chain(*operators):
+    b = lowlite.Builder()
+    x = b.input(X.shape)
+    for operator, *constants in operators:
+        x = b.op(operator, [x, *constants], b.tensor(X.shape))
+    return b.build(x)
+
+
+def test_a_last_layer_without_a_twin_counts(diff):
+    short, long = chain(["TANH"]), chain(["TANH"], ["MUL", 2.0])
+    assert parted(diff(short, long))["first"]["op"] == "MUL"
+    assert parted(diff(long, short))["first"]["op"] == "TANH"
+    assert diff(short, chain(["TANH"], ["MUL", 1.0])).json["first"] is None
+
+
+def test_a_difference_that_later_layers_hide_is_still_reported(diff):
+    report = parted(diff(chain(["MUL", 2.0], ["SIGN"]), chain(["MUL", 3.0], ["SIGN"])))
+    assert (report["first"]["node"], report["outputs"][0]["total"]) == (0, 0)
 
 
 def test_only_engines_need_litert(diff, monkeypatch):

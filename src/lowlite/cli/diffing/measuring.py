@@ -8,11 +8,11 @@ Let x' be x in the number format of y. Then
 All the g(x') come from one run of a copy of the model that is cut apart between its layers.
 """
 
-import bisect
 import math
 import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -32,6 +32,17 @@ class Side:
     model: Model
     run: Run
     inputs: Sequence[np.ndarray]
+
+    def outputs(self) -> dict[Tensor, np.ndarray]:
+        """From a plain run of the model as it is, if each output can be read."""
+        ends = self.model.graphs[0].outputs
+        if not all(map(is_readable, ends)):
+            return self.values(_with_outputs([], self))
+        return dict(zip(ends, self.run(self.model, self.inputs), strict=True))
+
+    def ending_at(self, tensor: Tensor) -> dict[Tensor, np.ndarray]:
+        [array] = self.run(cut_short(self.model, tensor), self.inputs)
+        return {tensor: array}
 
     def values(self, wanted: Sequence[Tensor]) -> dict[Tensor, np.ndarray]:
         return dict(zip(wanted, self.run(tapped(self.model, wanted), self.inputs), strict=True))
@@ -54,42 +65,62 @@ class Errors:
     largest: float  # the largest that is added to an element, as a real value
 
 
+class Results(NamedTuple):
+    """What both sides gave in one kind of run."""
+
+    wanted: dict[Tensor, np.ndarray]
+    got: dict[Tensor, np.ndarray]
+
+    def gaps(self, tensor: Tensor, twin: Tensor) -> np.ndarray:
+        return _difference(_real(self.got[tensor], tensor), _real(self.wanted[twin], twin))
+
+    def gap(self, tensor: Tensor, twin: Tensor, steps: int = 0) -> float:
+        """The relative error, less some quantization steps in each element."""
+        gaps = _beyond(self.gaps(tensor, twin), tensor if tensor.quantization else twin, steps)
+        return _relative(gaps, _real(self.wanted[twin], twin))
+
+
 class Comparison:
+    """Both sides' runs: `plain`, with every layer `tapped`, and with each layer `alone`."""
+
     def __init__(
         self, reference: Side, other: Side, twins: dict[Layer, Layer], outputs: dict[Tensor, Tensor]
     ) -> None:
-        self._other, self._twins = other, twins
-        self._outputs = {x: y for x, y in outputs.items() if is_readable(x) and is_readable(y)}
+        self.reference, self.other, self.twins = reference, other, twins
+        self.outputs = {x: y for x, y in outputs.items() if is_readable(x) and is_readable(y)}
+        self.plain = Results(reference.outputs(), other.outputs())
         ours, theirs = [x.tensor for x in twins], [x.tensor for x in twins.values()]
-        self._wanted = reference.values(_with_outputs(theirs, reference))
-        self._known = self._wanted | dict(
+        all_ours, all_theirs = _with_outputs(ours, other), _with_outputs(theirs, reference)
+        self.tapped = wanted, got = Results(reference.values(all_theirs), other.values(all_ours))
+        self._known = wanted | dict(
             zip(reference.model.graphs[0].inputs, reference.inputs, strict=True)
         )
-        self._untapped = other.values(_with_outputs([], other))
-        self._got = other.values(_with_outputs(ours, other))
         cuts = {
             tensor: twin
             for tensor, twin in zip(ours, theirs, strict=True)
             # Plain integers may be sizes, which a delegate needs to see being computed.
             if (tensor.dtype.kind == "f" or tensors.is_quantized(tensor))
-            and self._wanted[twin].shape == self._got[tensor].shape
+            and wanted[twin].shape == got[tensor].shape
         }
-        given = {x: convert(self._wanted[twin], twin, x) for x, twin in cuts.items()}
-        self._got_alone, self._wanted_alone = other.values_given(ours, given), self._wanted
+        given = {x: convert(wanted[twin], twin, x) for x, twin in cuts.items()}
         if any(number_format(x) != number_format(twin) for x, twin in cuts.items()):
             rounded = {twin: convert(given[x], x, twin) for x, twin in cuts.items()}
-            self._wanted_alone = reference.values_given(theirs, rounded)
+            wanted = reference.values_given(all_theirs, rounded)
+        self.alone = Results(wanted, other.values_given(all_ours, given))
+
+    def ending_at(self, layer: Layer) -> Results:
+        """Plain runs of the models up to this layer."""
+        twin = self.twins[layer].tensor
+        return Results(self.reference.ending_at(twin), self.other.ending_at(layer.tensor))
 
     def errors(self, layer: Layer, steps: int) -> Errors:
-        tensor, twin = layer.tensor, self._twins[layer].tensor
-        want, want_alone = (_real(x[twin], twin) for x in (self._wanted, self._wanted_alone))
-        got, got_alone = (_real(x[tensor], tensor) for x in (self._got, self._got_alone))
-        added, total = _difference(got_alone, want_alone), _difference(got, want)
+        tensor, twin = layer.tensor, self.twins[layer].tensor
+        added, total = self.alone.gaps(tensor, twin), self.tapped.gaps(tensor, twin)
         if added.shape == total.shape and np.isfinite(added).all():
             inherited = total - added
         else:
-            inherited = _difference(got, got_alone)
-        unit = self._unit(self._twins[layer], want)
+            inherited = Results(self.alone.got, self.tapped.got).gaps(tensor, tensor)
+        unit = self._unit(self.twins[layer], _real(self.tapped.wanted[twin], twin))
         return Errors(
             _relative(added, unit),
             _relative(inherited, unit),
@@ -107,38 +138,10 @@ class Comparison:
         return np.full(want.shape, size) if _root_mean_square(want) < _CANCELLED * size else want
 
     def output_errors(self) -> Iterator[tuple[Tensor, float, float]]:
-        """Relative and largest, with no layer tapped."""
-        for tensor, twin in self._outputs.items():
-            want = _real(self._wanted[twin], twin)
-            gaps = _difference(_real(self._untapped[tensor], tensor), want)
-            yield tensor, _relative(gaps, want), float(abs(gaps).max(initial=0))
-
-    def first_fused_fault(self, tolerance: float) -> Layer | None:
-        """Tapping a layer keeps it from being fused with the next, which can hide a fault.
-
-        If it does, bisect for the shortest untapped beginning of the model that shows one.
-        """
-
-        def is_worse(untapped: np.ndarray, tensor: Tensor, twin: Tensor) -> bool:
-            want = _real(self._wanted[twin], twin)
-            usual = _relative(_difference(_real(self._got[tensor], tensor), want), want)
-            gaps = _beyond(_difference(_real(untapped, tensor), want), tensor, 1)
-            # Fusing may round differently, which is another error of the usual size.
-            return _relative(gaps, want) > tolerance + 3 * usual
-
-        def shows_it(layer: Layer) -> bool:
-            [untapped] = self._other.run(
-                cut_short(self._other.model, layer.tensor), self._other.inputs
-            )
-            return is_worse(untapped, layer.tensor, self._twins[layer].tensor)
-
-        for tensor, twin in self._outputs.items():
-            if is_worse(self._untapped[tensor], tensor, twin):
-                leading = cut_short(self._other.model, tensor).graphs[0].operators
-                path = [layer for layer in self._twins if layer.operator in leading]
-                if path:
-                    return path[bisect.bisect_left(path, True, hi=len(path) - 1, key=shows_it)]
-        return None
+        """Relative and largest, in the plain runs."""
+        for tensor, twin in self.outputs.items():
+            largest = abs(self.plain.gaps(tensor, twin)).max(initial=0)
+            yield tensor, self.plain.gap(tensor, twin), float(largest)
 
 
 def _with_outputs(layers: list[Tensor], side: Side) -> list[Tensor]:

@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from lowlite.cli import tensors
+from lowlite.cli.diffing.judging import Judge
 from lowlite.cli.diffing.layers import Layer, layers_of
 from lowlite.cli.diffing.matching import match_inputs, match_layers, match_outputs
 from lowlite.cli.diffing.measuring import Comparison, Errors, Side, convert, number_format
@@ -55,22 +56,29 @@ def diff(
         tolerances |= {x: _QUANTIZED_ON_THE_FLY for x in twins if _is_hybrid(x.operator, other)}
         tolerances |= {x: 0.0 for x in twins if exact and tensors.is_quantized(x.tensor)}
     steps = int(engines_differ and not exact and not is_converted)
+    outputs = match_outputs(model, other, twins)
+    for side, known in (model, outputs.values()), (other, outputs.keys()):
+        for tensor in side.graphs[0].outputs:
+            if tensor not in known:
+                tell("note", f"Output {tensor.name!r} has no twin, so it is not compared.")
 
     with _runs(engines_differ, delegate, exact) as runs:
         sides = Side(model, runs[0], inputs), Side(other, runs[1], other_inputs)
-        comparison = Comparison(*sides, twins, match_outputs(model, other, twins))
+        comparison = Comparison(*sides, twins, outputs)
         rows = {
             layer: _row(layer, twin, comparison.errors(layer, steps), tolerances[layer])
             for layer, twin in twins.items()
         }
-        alone = next((layer for layer, row in rows.items() if row["parts"]), None)
-        first = alone or comparison.first_fused_fault(max(tolerances.values()))
+        judge = Judge(comparison, max(tolerances.values()), int(not (engines_differ and exact)))
+        first = judge.first_difference({x: tolerances[x] for x in rows if rows[x]["parts"]})
 
     names = ["LiteRT", Path(delegate.library).name if delegate else "lowlite"]
+    names = names if engines_differ else [str(path), str(other_path)]
     matched = {layer.tensor for layer in twins}
     return {
-        "sides": names if engines_differ else [str(path), str(other_path)],
-        "first": first and _place(first) | {"only_when_fused": not alone},
+        "sides": names,
+        "first": first and _place(first.layer) | {"only_when_fused": first.only_when_fused},
+        "changed_by_tapping": [names[side] for side in judge.changed_sides()],
         "layers": list(rows.values()),
         "unmatched": [_place(x) for x in layers_of(other.graphs[0]) if x.tensor not in matched],
         "outputs": [
@@ -181,14 +189,26 @@ def show(report: Report) -> None:
             f"Without a twin: {counted(len(unmatched), 'layer')} ({kinds}). "
             "What such a layer adds counts towards the next."
         )
-    if not (first := report["first"]):
+    _show_verdict(report)
+
+
+def _show_verdict(report: Report) -> None:
+    first, errors = report["first"], [x["total"] for x in report["outputs"]]
+    worst = _share(None if None in errors else max(errors, default=0))
+    is_marked = any(x["parts"] for x in report["layers"])
+    if first:
+        place = "node {node} ({op}), which writes {tensor!r}".format_map(first)
+        show_line(f"They first differ at {place}.", "bold")
+    elif is_marked:
+        show_line("They agree: the marked layers differ only while they are tapped.", "bold")
+    else:
         show_line("They agree: no layer adds more than its tolerance.", "bold")
-        return
-    show_line(
-        "They first part at node {node} ({op}), which writes {tensor!r}.".format_map(first), "bold"
-    )
-    if first["only_when_fused"]:
-        show_line("Each layer is right alone. This one is wrong when run with those before it.")
+    show_line(f"In plain runs, with no layer tapped, the largest error of an output is {worst}.")
+    if is_fused := first and first["only_when_fused"]:
+        show_line("This layer is right alone, and differs when it runs with those before it.")
+    if is_fused or (is_marked and not first):
+        for name in report["changed_by_tapping"]:
+            show_line(f"Tapping changes the outputs of {name}, so suspect how it fuses layers.")
 
 
 def _share(error: float | None) -> str:
