@@ -75,3 +75,54 @@ def test_other_encodings_are_refused_by_line(encoding, line):
 def test_layout_never_changes_the_names(words, layout, ending, first):
     lines = [layout.format(index=index, name=name) for index, name in enumerate(words, first)]
     assert names(ending.join(lines), len(words)) == dict(enumerate(words))
+
+
+def yaml_names(text, classes):
+    return Labels.parse(text.encode(), "data.YAML").names(classes)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "path: ../data  # root\nnames:\n  0: cat\n  2: café\n  1: tench, Tinca tinca\n",
+        "\ufeffnc: 3\r\nnames: ['cat', 'tench, Tinca tinca', café]\r\n",
+        "---\nnames:\n- cat\n- tench,\n  Tinca tinca\n- café\ndownload: |\n  names: [a]\n",
+        'names: {"1": cat, "2": "tench, Tinca tinca", "3": "caf\\xe9"}',
+    ],
+)
+def test_a_datasets_yaml(text):
+    assert (yaml_names(text, 3), yaml_names(text, 2)) == (NAMES, None)
+
+
+@pytest.mark.parametrize("words", [["no", "on", "null", "010", "1.10"], ["1 euro", "2 euro"]])
+def test_names_in_yaml_stay_as_they_are_typed(words):
+    assert yaml_names(f"names: [{', '.join(words)}]", len(words)) == dict(enumerate(words))
+
+
+def test_yaml_may_skip_classes():
+    assert [yaml_names("names: {0: a, 2: c}", n) for n in (2, 3)] == [None, {0: "a", 2: "c"}]
+
+
+def test_a_tag_in_yaml_is_not_run(tmp_path):
+    assert yaml_names("a: !!python/object/apply:os.mkdir [made]\nnames: [cat]", 1) == {0: "cat"}
+    assert not (tmp_path / "made").exists()
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("", "one entry `names`"),
+        ("names: coco.names", "one entry `names`"),
+        ("names: [a]\nnames: [b]", "one entry `names`"),
+        ("names:\n  0: a\n  0: b", "Line 3 .* class 0 a second time"),
+        ("names:\n  cat: 0", "Line 2 .* 'cat' for a class number"),
+        ("names: {99999999999: a}", "for a class number"),
+        ("names: &a [*a]", "a list or a mapping"),
+        ("names:\n\t0: a", "Line 2 of data.YAML is not valid YAML"),
+        ("names: [\0]", "not valid YAML"),
+        pytest.param("names: " + "[" * 600, "not valid YAML", id="deep"),
+    ],
+)
+def test_yaml_without_names_is_refused(text, cause):
+    with pytest.raises(InputError, match=cause):
+        yaml_names(text, 1)

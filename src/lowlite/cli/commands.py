@@ -70,12 +70,18 @@ def run(
     inputs: Annotated[
         list[Path] | None,
         Argument(
-            metavar="INPUT", help="An image, WAV, .npy or .npz file for each input, or a folder."
+            metavar="INPUT", help="An image, sound, .npy or .npz file for each input, or a folder."
         ),
     ] = None,
     labels: Annotated[
         Path | None,
-        Option(metavar="FILE", help="Class names, one a line. Default: those in the model."),
+        Option(
+            metavar="FILE",
+            help="Class names, one a line, or a dataset's YAML. Default: the model's.",
+        ),
+    ] = None,
+    locale: Annotated[
+        str | None, Option(metavar="CODE", help="The language of the model's labels. Default: en.")
     ] = None,
     top: Annotated[
         int | None, Option(metavar="N", min=1, help="Show the N best classes. Default: 5.")
@@ -118,7 +124,7 @@ def run(
     if output:
         refuse_overwriting("--output", output, [model, labels, *paths])
     names = Labels.read(labels) if labels else None
-    job = Job(bytes(content_of(model)), names, top, min_score, preparation, exact)
+    job = Job(bytes(content_of(model)), names, top, min_score, preparation, exact, locale)
     runner = Runner(job, threads, str(model))
     if any(map(Path.is_dir, paths)):
         from lowlite.cli.running import folders
@@ -261,9 +267,9 @@ def diff(
     exact: Exact = False,
     json: Json = False,
 ) -> None:
-    """Find the first layer at which two engines, or two models, part.
+    """Find the first layer where two engines, or two models, differ.
 
-    With one model and no delegate, compare lowlite with LiteRT. Exit with 1 if they part.
+    With one model and no delegate, compare lowlite with LiteRT. Exit with 1 if they differ.
     """
     from lowlite.cli import terminal
     from lowlite.cli.diffing import verdict

@@ -7,6 +7,7 @@ import struct
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import Any
 
 from flatbuffers.table import Table
 
@@ -19,11 +20,14 @@ _ENTRY = "TFLITE_METADATA"
 _SUBGRAPHS = 3
 _INPUTS, _OUTPUTS = 2, 3
 _CONTENT, _PROCESS_UNITS, _FILES = 3, 4, 6
-_FILE_NAME, _FILE_TYPE = 0, 2
+_FILE_NAME, _FILE_TYPE, _LOCALE = 0, 2, 3
 _MEAN, _STD = 0, 1
-_SAMPLE_RATE = 0
+_TRANSFORMATION, _DEFAULT_SCORE = 0, 1
+_SAMPLE_RATE, _CHANNELS = 0, 1
 
-_NORMALIZATION, _AUDIO = 1, 4  # tags of a process unit's options, and of a content's properties
+_NORMALIZATION, _CALIBRATION = 1, 2  # tags of a process unit's options
+_AUDIO = 4  # the tag of a content's properties
+_CALIBRATION_TYPE = 4  # of a file
 _LABEL_TYPES = (2, 3)  # names for the positions along an axis, and for the values
 
 # Offsets may share a target, so vectors that are not bounded would multiply.
@@ -31,11 +35,26 @@ _MOST_ITEMS = 256
 
 
 @dataclass(frozen=True)
+class ScoreCalibration:
+    file: str
+    transformation: int
+    default_score: float
+
+
+@dataclass(frozen=True)
+class LabelFile:
+    name: str
+    locale: str
+
+
+@dataclass(frozen=True)
 class Description:
     mean: tuple[float, ...] = ()
     std: tuple[float, ...] = ()
     sample_rate: int = 0
-    label_files: tuple[str, ...] = ()  # one for each language, the default first
+    channels: int = 0  # of sound
+    label_files: tuple[LabelFile, ...] = ()
+    calibration: ScoreCalibration | None = None
 
 
 def read_descriptions(model: Model) -> dict[Tensor, Description]:
@@ -60,20 +79,37 @@ def reorder_outputs(model: Model, order: Sequence[int]) -> None:
 
 
 def _describe(tensor: "_Table") -> Description:
-    units = (unit.variant(_NORMALIZATION) for unit in tensor.tables(_PROCESS_UNITS))
-    normalization = next(filter(None, units), None)
+    normalization = _process_unit(tensor, _NORMALIZATION)
     content = tensor.table(_CONTENT)
     audio = content and content.variant(_AUDIO)
     return Description(
         normalization.floats(_MEAN) if normalization else (),
         normalization.floats(_STD) if normalization else (),
         audio.number(_SAMPLE_RATE, "<I") if audio else 0,
-        tuple(
-            file.text(_FILE_NAME)
-            for file in tensor.tables(_FILES)
-            if file.number(_FILE_TYPE, "b") in _LABEL_TYPES
-        ),
+        audio.number(_CHANNELS, "<I") if audio else 0,
+        tuple(LabelFile(x.text(_FILE_NAME), x.text(_LOCALE)) for x in _files(tensor, _LABEL_TYPES)),
+        _calibration(tensor),
     )
+
+
+def _calibration(tensor: "_Table") -> ScoreCalibration | None:
+    options, files = _process_unit(tensor, _CALIBRATION), _files(tensor, [_CALIBRATION_TYPE])
+    if not (options and files):
+        return None
+    return ScoreCalibration(
+        files[0].text(_FILE_NAME),
+        options.number(_TRANSFORMATION, "B"),
+        options.number(_DEFAULT_SCORE, "<f"),
+    )
+
+
+def _process_unit(tensor: "_Table", tag: int) -> "_Table | None":
+    units = (unit.variant(tag) for unit in tensor.tables(_PROCESS_UNITS))
+    return next(filter(None, units), None)
+
+
+def _files(tensor: "_Table", types: Sequence[int]) -> list["_Table"]:
+    return [file for file in tensor.tables(_FILES) if file.number(_FILE_TYPE, "b") in types]
 
 
 @contextmanager
@@ -94,7 +130,7 @@ class _Table(Table):
     def _offset(self, slot: int) -> int:
         return self.Offset(4 + 2 * slot)
 
-    def number(self, slot: int, code: str) -> int:
+    def number(self, slot: int, code: str) -> Any:
         offset = self._offset(slot)
         return offset and struct.unpack_from(code, self.Bytes, self.Pos + offset)[0]
 

@@ -1,8 +1,9 @@
 """Which file, or which array in a file, goes to which of a model's inputs."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import pairwise
 from pathlib import Path
 
@@ -17,7 +18,13 @@ from lowlite.errors import InputError, ModelError
 from lowlite.model import Model, Tensor
 from lowlite.model.description import Description, read_descriptions
 
-OTHER_SUFFIXES = (*ARRAY_SUFFIXES, ".wav")  # than those of images
+# libsndfile's formats. It tells them apart by their content.
+_SOUND_SUFFIXES = (
+    ".8svx .aif .aifc .aiff .au .avr .bwf .caf .flac .htk .iff .ircam .mat4 .mat5 .mp1 .mp2 .mp3 "
+    ".mpc2k .nist .oga .ogg .opus .paf .pvf .rf64 .sd2 .sds .sf .snd .sph .svx .voc .w64 .wav "
+    ".wave .wavex .wve .xi"
+)
+OTHER_SUFFIXES = (*ARRAY_SUFFIXES, *_SOUND_SUFFIXES.split())  # than those of images
 _DEFAULT_RATE, _HIGHEST_RATE = 16_000, 768_000
 
 
@@ -37,9 +44,13 @@ class Preparation:
 class Feed:
     """An array for each input, and for sound, the seconds that they cover."""
 
-    arrays: list[np.ndarray]
+    sources: list[np.ndarray | Callable[[], np.ndarray]]  # Sound is decoded when its turn comes.
     start: float = 0.0
     end: float = 0.0
+
+    @property
+    def arrays(self) -> list[np.ndarray]:
+        return [source() if callable(source) else source for source in self.sources]
 
 
 def is_image(path: Path) -> bool:
@@ -66,7 +77,7 @@ def read_inputs(
     if preparation.normalization and not any(map(is_image, paths)):
         raise InputError(f"--mean and --std apply to images, and no input is one{_among(paths)}.")
     values, files = _assign(model, paths)
-    sounds: dict[Tensor, np.ndarray] = {}
+    sounds = {}
     ends = np.zeros(1)
     for tensor, path in files.items():
         described = descriptions.get(tensor, Description())
@@ -76,16 +87,21 @@ def read_inputs(
             )
             values[tensor] = read_image(path, tensor, normalization)
             continue
-        from lowlite.cli.inputs.audio import read_sound  # which loads a shared library
+        from lowlite.cli.inputs.audio import Sound  # which loads a shared library
 
         rate = preparation.rate or described.sample_rate or _DEFAULT_RATE
         if rate > _HIGHEST_RATE:
             raise FlagError(f"The model's metadata asks for {rate} Hz. Set the true --rate.")
-        sounds[tensor], ends = read_sound(path, tensor, rate)
-    if len({len(windows) for windows in sounds.values()}) > 1:
+        sounds[tensor] = Sound(path, tensor, rate, described.channels or 1)
+        ends = sounds[tensor].ends
+    if len({len(sound.ends) for sound in sounds.values()}) > 1:
         raise InputError(f"The sounds{_among(paths)} differ in length. Cut them alike.")
     return [
-        Feed([sounds[x][window] if x in sounds else values[x] for x in inputs], start, end)
+        Feed(
+            [partial(sounds[x].window, window) if x in sounds else values[x] for x in inputs],
+            start,
+            end,
+        )
         for window, (start, end) in enumerate(pairwise([0.0, *ends.tolist()]))
     ]
 

@@ -9,6 +9,7 @@ import numpy as np
 from PIL import Image, ImageDraw
 
 from lowlite.cli import tensors
+from lowlite.cli.running.calibration import Calibration
 from lowlite.cli.running.drawing import colour, draw_tag, stroke
 from lowlite.cli.running.labels import Labels
 from lowlite.cli.terminal import Report, counted, show_line, show_table, tell
@@ -45,11 +46,17 @@ class Detector:
         return labels.names(self.classes) or (rest.names(self.classes) if has_background else None)
 
     def detections(
-        self, arrays: dict[Tensor, np.ndarray], names: dict[int, str], min_score: float | None
+        self,
+        arrays: dict[Tensor, np.ndarray],
+        names: dict[int, str],
+        min_score: float | None,
+        calibration: Calibration | None = None,
     ) -> list[Report]:
         """The rows in use that reach the score, best first."""
         least = _DEFAULT_MIN_SCORE if min_score is None else min_score
         boxes, classes, scores, count = (tensors.real_values(arrays[x], x) for x in self.results)
+        if calibration:
+            scores = calibration.apply(scores.ravel(), classes.ravel(), self.classes)
         rows = list(zip(boxes.reshape(-1, 4), classes.flat, scores.flat, strict=True))
         found: list[Report] = [
             {

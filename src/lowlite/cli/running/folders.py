@@ -92,7 +92,7 @@ def _tasks(paths: Sequence[Path], on_error: Callable[[OSError], None]) -> list[T
     suffixes, files = {*images, *OTHER_SUFFIXES}, sorted(_files(folder, on_error))
     usable = [file for file in files if file.suffix.lower() in suffixes]
     if not usable:
-        raise InputError(f"{folder} holds no readable images and no .wav, .npy or .npz files.")
+        raise InputError(f"{folder} holds no readable images, no sound and no .npy or .npz files.")
     if skipped := len(files) - len(usable):
         tell("note", f"Left out: {counted(skipped, 'file')} not named as images, sound or arrays.")
     return [

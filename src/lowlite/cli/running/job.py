@@ -12,8 +12,9 @@ import lowlite
 from lowlite.cli import tensors
 from lowlite.cli.errors import FlagError
 from lowlite.cli.inputs import Feed, Preparation, descriptions_of, read_inputs
+from lowlite.cli.running.calibration import Calibration
 from lowlite.cli.running.detections import Detector
-from lowlite.cli.running.labels import Labels, attached_labels
+from lowlite.cli.running.labels import Labels, attached_labels, require_locale
 from lowlite.cli.running.masks import Mask, is_mask
 from lowlite.cli.running.summaries import best, is_probabilities, is_vector, summary
 from lowlite.cli.terminal import Report, tell
@@ -37,12 +38,14 @@ class Job:
     min_score: float | None
     preparation: Preparation
     exact: bool
+    locale: str | None = None
 
     @cached_property
     def fingerprint(self) -> str:
         digest = hashlib.sha256(self.content)
         flags = self.labels and self.labels.lines, self.top, self.min_score, self.preparation
         digest.update(repr((flags, self.exact)).encode())
+        digest.update((self.locale or "").encode())
         return digest.hexdigest()
 
 
@@ -56,7 +59,10 @@ class Runner:
             raise InputError(f"--min-score applies to detectors. {NOT_A_DETECTOR}")
         self.descriptions = descriptions_of(self.model)
         described = {tensor: self.descriptions.get(tensor) for tensor in self.graph.outputs}
-        lists = {x: attached_labels(self.model, x) for x in set(described.values())}
+        if job.locale:
+            require_locale(self.descriptions.values(), job.locale)
+        lists = {x: attached_labels(self.model, x, job.locale) for x in set(described.values())}
+        self._calibrations = {x: Calibration.of(self.model, y) for x, y in described.items()}
         self._label_lists = {
             tensor: [job.labels] if job.labels else lists[description]
             for tensor, description in described.items()
@@ -93,7 +99,7 @@ class Runner:
         for tensor, array in stacked(runs).items():
             entries.append(entry := summary(tensor, array))
             if self._is_ranked(tensor, array[0]):
-                scores = [tensors.real_values(window, tensor) for window in array]
+                scores = [self._scores(tensor, window) for window in array]
                 entry["top"] = self._best(tensor, np.average(scores, 0, lengths))
         windows = [
             {"start": feed.start, "end": feed.end, **report}
@@ -111,7 +117,8 @@ class Runner:
         if self.detector:
             lists = (labels for lists in self._label_lists.values() for labels in lists)
             names = next(filter(None, map(self.detector.names, lists)), {})
-            found = self.detector.detections(outputs, names, self.job.min_score)
+            calibration = self._calibrations.get(self.detector.results[2])
+            found = self.detector.detections(outputs, names, self.job.min_score, calibration)
             entries = [summary(*output) for output in outputs.items()]
             return {"outputs": entries, "detections": found[: self.job.top]}
         entries = []
@@ -120,7 +127,7 @@ class Runner:
             is_listed = embeddings and is_vector(array) and not is_ranked
             entries.append(entry := summary(tensor, array, is_listed))
             if is_ranked:
-                entry["top"] = self._best(tensor, tensors.real_values(array, tensor))
+                entry["top"] = self._best(tensor, self._scores(tensor, array))
             elif mask := self.mask(tensor, array):
                 entry["mask"] = mask.shares()[: self.job.top]
         return {"outputs": entries}
@@ -131,9 +138,16 @@ class Runner:
     def _is_ranked(self, tensor: Tensor, array: np.ndarray) -> bool:
         return is_vector(array) and bool(
             self.job.top
+            or self._calibrations[tensor]
             or self._names(tensor, array.size)
             or (array.size > 1 and is_probabilities(self.graph, tensor))
         )
+
+    def _scores(self, tensor: Tensor, array: np.ndarray) -> np.ndarray:
+        scores = tensors.real_values(array, tensor).ravel()
+        if calibration := self._calibrations[tensor]:
+            return calibration.apply(scores, np.arange(scores.size), scores.size)
+        return scores
 
     def _best(self, tensor: Tensor, scores: np.ndarray) -> list[Report]:
         return best(scores.ravel(), self._names(tensor, scores.size), self.job.top or _DEFAULT_TOP)

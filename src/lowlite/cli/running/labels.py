@@ -3,14 +3,16 @@
 import csv
 import io
 import re
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from lowlite.cli.errors import FlagError
 from lowlite.cli.terminal import counted
 from lowlite.errors import InputError
 from lowlite.model import Model
-from lowlite.model.description import Description
+from lowlite.model.description import Description, LabelFile
 
 _NUMBERED = re.compile(r"([0-9]{1,9})(?:\s*[:,;.)=]\s*|\s+(?:-\s+)?)(.+)")
 
@@ -18,17 +20,22 @@ _NUMBERED = re.compile(r"([0-9]{1,9})(?:\s*[:,;.)=]\s*|\s+(?:-\s+)?)(.+)")
 @dataclass(frozen=True)
 class Labels:
     origin: str
-    lines: list[str]  # stripped, and without the blank ones
+    lines: list[str]  # stripped; an empty one is a class without a name
+    is_literal: bool = False  # whether the lines hold only names, whatever they begin with
 
     @classmethod
-    def parse(cls, content: bytes, origin: str) -> "Labels":
+    def parse(cls, content: bytes, origin: str, keep_blanks: bool = False) -> "Labels":
         try:
             text = content.decode("utf-8-sig")
         except UnicodeDecodeError as error:
             line = content.count(b"\n", 0, error.start) + 1
             raise InputError(f"Line {line} of {origin} is not UTF-8. Save it as UTF-8.") from None
+        if origin.lower().endswith((".yaml", ".yml")):
+            from lowlite.cli.running.datasets import class_names
+
+            return cls(origin, class_names(text, origin), is_literal=True)
         lines = _rows(text, origin) if origin.lower().endswith(".csv") else text.splitlines()
-        return cls(origin, [line.strip() for line in lines if line.strip()])
+        return cls(origin, [line.strip() for line in lines if keep_blanks or line.strip()])
 
     @classmethod
     def read(cls, path: Path) -> "Labels":
@@ -39,15 +46,17 @@ class Labels:
 
     def names(self, classes: int) -> dict[int, str] | None:
         """The names by class, or None if this list is for another number of classes."""
+        placed = {index: line for index, line in enumerate(self.lines) if line}
+        if self.is_literal:
+            return _by_number(placed, classes)
         matches = filter(None, map(_NUMBERED.fullmatch, self.lines))
         numbered = {int(match[1]): match[2] for match in matches}
-        if numbered and len(numbered) == len(self.lines):
-            if sorted(numbered) == list(range(1, classes + 1)):
-                return {number - 1: name for number, name in numbered.items()}
-            if max(numbered) == classes - 1:  # unused classes may be left out
-                return numbered
+        if len(numbered) == len(placed) and (names := _by_number(numbered, classes)):
+            return names
         # Any numbers are part of the names, as in "30 km/h".
-        return dict(enumerate(self.lines)) if len(self.lines) == classes else None
+        if len(placed) == classes:
+            return dict(enumerate(placed.values()))
+        return placed if max(placed, default=classes) < classes <= len(self.lines) else None
 
     def mismatch(self, classes: int) -> str:
         advice = {
@@ -60,6 +69,13 @@ class Labels:
         )
 
 
+def _by_number(names: dict[int, str], classes: int) -> dict[int, str] | None:
+    """Counted from 1, or from 0, in which case unused classes may be left out."""
+    if sorted(names) == list(range(1, classes + 1)):
+        return {number - 1: name for number, name in names.items()}
+    return names if max(names, default=-1) == classes - 1 else None
+
+
 def _rows(text: str, origin: str) -> list[str]:
     """A spreadsheet's rows as plain lines, without their quotes and empty cells."""
     try:
@@ -69,13 +85,31 @@ def _rows(text: str, origin: str) -> list[str]:
         raise InputError(f"Cannot read {origin} as CSV: {error}.") from None
 
 
-def attached_labels(model: Model, description: Description | None) -> list[Labels]:
+def attached_labels(
+    model: Model, description: Description | None, locale: str | None = None
+) -> list[Labels]:
     """The lists that the metadata names for an output, or else all that may be lists of labels."""
     found, files = [], model.files
-    named = [x for x in (description.label_files if description else ()) if x in list(files)]
+    listed = [x for x in (description.label_files if description else ()) if x.name in list(files)]
+    # As in MediaPipe, English is the default. The first list often holds ids such as /m/01yrx.
+    named = [x.name for x in sorted(listed, key=lambda x: -_likeness(x, locale or "en"))]
     # Vocabularies and score calibrations are attached too, and may be just as long.
     likely = [x for x in files if re.fullmatch(r"(?is)(?!.*(vocab|calibration)).*\.txt", x)]
     for name in named or likely:
         with suppress(InputError):
-            found.append(Labels.parse(files[name], name))
+            found.append(Labels.parse(files[name], name, keep_blanks=bool(named)))
     return found
+
+
+def require_locale(descriptions: Iterable[Description], locale: str) -> None:
+    files = [file for description in descriptions for file in description.label_files]
+    if not any(_likeness(file, locale) for file in files):
+        known = ", ".join(dict.fromkeys(repr(file.locale) for file in files if file.locale))
+        advice = f"It has {known}." if known else "Pass a list of your own with --labels."
+        raise FlagError(f"The model has no labels for --locale {locale}. {advice}")
+
+
+def _likeness(file: LabelFile, locale: str) -> int:
+    """2 for the same language and region, 1 for the same language, and otherwise 0."""
+    ours, theirs = (re.split("[-_.]", x.lower())[:2] for x in (locale, file.locale))
+    return (ours[0] == theirs[0]) + (ours == theirs)
