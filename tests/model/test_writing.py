@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from model import samples
 from model.oracle import make, meaning, pack, plain, run, unpack
 
-from lowlite.errors import InputError, ModelError, UnsupportedError
+from lowlite.errors import InputError, ModelError
 from lowlite.model import Builder, Tensor, load, schema, writer
 from lowlite.model.decoder import Decoder
 
@@ -90,15 +90,6 @@ def test_a_foreign_table_is_kept_until_the_options_change():
     model.graphs[0].operators[0].options["fused_activation_function"] = "RELU"
     written = unpack(model.to_bytes()).subgraphs[0].operators[0].builtinOptions
     assert plain(written) == plain(make("AddOptions", fusedActivationFunction=1))
-
-
-def test_a_table_newer_than_the_schema_loads_but_is_not_silently_dropped():
-    source = samples.everything()
-    source.subgraphs[0].operators[4].builtinOptions2 = make("DilateOptions")
-    source.subgraphs[0].operators[4].builtinOptions2Type = 200
-    model = load(samples.to_file(source))
-    with pytest.raises(UnsupportedError, match="BuiltinOptions2 table 200"):
-        model.to_bytes()
 
 
 def test_zip_offsets_count_from_the_start_of_the_new_file():

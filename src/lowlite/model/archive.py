@@ -15,19 +15,23 @@ if TYPE_CHECKING:
 _FIRST_ENTRY = b"PK\x03\x04"
 _LAST_RECORD = b"PK\x05\x06"
 _LAST_RECORD_SIZE = 22
+_EMPTY_ZIP = _LAST_RECORD + bytes(12)  # what follows a model that has metadata but no files
 _SEARCH_WINDOW = 2**16 + _LAST_RECORD_SIZE  # the record may end in a comment
 MAX_FILE_SIZE = 2**28
 
 
-def find_archive(tail: np.ndarray) -> bytes:
-    """The zip, if any, in what is left of a file after the model."""
+def split_tail(tail: np.ndarray) -> tuple[bytes, bytes, bytes]:
+    """What is left of a file after the model: the bytes before a zip, the zip, and the rest."""
     start = tail[:_SEARCH_WINDOW].tobytes().find(_FIRST_ENTRY)
-    if start < 0:
-        return b""
     ending = tail[-_SEARCH_WINDOW:].tobytes()
-    if not 0 <= ending.rfind(_LAST_RECORD) <= len(ending) - _LAST_RECORD_SIZE:
-        raise ModelError("the zip of files that follows the model has no end")
-    return tail[start:].tobytes()
+    last = ending.rfind(_LAST_RECORD)
+    comment = last + _LAST_RECORD_SIZE
+    if start < 0 and ending[last : last + len(_EMPTY_ZIP)] == _EMPTY_ZIP:
+        start = len(tail) - len(ending) + last
+    if start < 0 or last < 0 or comment > len(ending):
+        return tail.tobytes(), b"", b""
+    rest = ending[comment + int.from_bytes(ending[comment - 2 : comment], "little") :]
+    return tail[:start].tobytes(), tail[start : len(tail) - len(rest)].tobytes(), rest
 
 
 def append_archive(content: bytes, archive: bytes) -> bytes:

@@ -11,7 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lowlite.errors import ModelError
-from lowlite.model.schema import ENUMS, MODEL, SCALARS, Field, Schema, defaults
+from lowlite.model.refusals import LimitError
+from lowlite.model.schema import MODEL, SCALARS, Field, Schema, defaults, member_name
 
 Record = dict[str, Any]
 
@@ -32,7 +33,7 @@ _MAX_EXPANSION = 16
 
 _unsigned = struct.Struct("<I").unpack_from
 _signed = struct.Struct("<i").unpack_from
-_vtable_header = struct.Struct("<HH").unpack_from
+_vtable_length = struct.Struct("<H").unpack_from
 
 
 class _Layout(NamedTuple):
@@ -49,6 +50,7 @@ class Decoder:
         self.content = content
         self.bytes = np.frombuffer(content, np.uint8)
         self.end = 0  # of everything read so far
+        self.skipped: str | None = None  # a field or table that is newer than the schema
         self._allowance = _MAX_EXPANSION * len(content)
         self._layouts: dict[tuple[str, int], _Layout] = {}
 
@@ -81,7 +83,7 @@ class Decoder:
         """Account for visiting or copying `size` bytes."""
         self._allowance -= size
         if self._allowance < 0:
-            raise ModelError(f"it describes far more than {len(self.content):,} bytes can hold")
+            raise LimitError(f"it describes far more than {len(self.content):,} bytes can hold")
 
     def _table(self, table: str, pointer: int) -> Record:
         content = self.content
@@ -100,19 +102,24 @@ class Decoder:
     def _layout(self, table: str, vtable: int) -> _Layout:
         if vtable < 0:
             raise self._outside()
-        length, size = _vtable_header(self.content, vtable)
+        (length,) = _vtable_length(self.content, vtable)
         if length < 4 or length % 2:
             raise ModelError(f"a {table} table has no valid layout")
         self._reach(vtable + length)
-        layout = self._layouts[table, vtable] = _Layout(size, [], [])
+        self.spend(length)
+        offsets = struct.unpack_from(f"<{length // 2 - 2}H", self.content, vtable + 4)
+        fields = self.schema.tables[table]
+        known_slots = max((field.slot + 1 for field in fields.values()), default=0)
+        if any(offsets[known_slots:]):
+            self.skipped = f"a field of its {table} table"
 
         def offset_of(slot: int) -> int:
-            entry = 4 + 2 * slot
-            return (
-                struct.unpack_from("<H", self.content, vtable + entry)[0] if entry < length else 0
-            )
+            return offsets[slot] if slot < len(offsets) else 0
 
-        for name, field in self.schema.tables[table].items():
+        # Not the size that the vtable states: some writers share one between tables of any size.
+        ends = (offset_of(x.slot) + _width(x) for x in fields.values() if offset_of(x.slot))
+        layout = self._layouts[table, vtable] = _Layout(max(ends, default=4), [], [])
+        for name, field in fields.items():
             if not (offset := offset_of(field.slot)):
                 continue
             if field.type in self.schema.unions:
@@ -174,20 +181,22 @@ class Decoder:
         return [self._table(table, element) for element in range(start, start + 4 * length, 4)]
 
     def _enum(self, enum: str, code: str, position: int) -> str:
-        return _member(enum, struct.unpack_from("<" + code, self.content, position)[0])
+        return member_name(enum, struct.unpack_from("<" + code, self.content, position)[0])
 
     def _enums(self, enum: str, code: str, pointer: int) -> tuple[str, ...]:
-        return tuple(_member(enum, n) for n in self._tuple(code, struct.calcsize(code), pointer))
+        numbers = self._tuple(code, struct.calcsize(code), pointer)
+        return tuple(member_name(enum, number) for number in numbers)
 
     def _union(self, union: str, distance_to_tag: int, pointer: int) -> Variant | None:
         (tag,) = struct.unpack_from("B", self.content, pointer + distance_to_tag)
         tables = self.schema.unions[union]
         if tag >= len(tables):
+            self.skipped = f"its {union} table {tag}"
             return Variant(f"{union} table {tag}", None)
         return Variant(tables[tag], self._table(tables[tag], pointer)) if tag else None
 
 
-def _member(enum: str, number: int) -> str:
-    if not 0 <= number < len(ENUMS[enum]):
-        raise ModelError(f"{number} is no {enum} that lowlite knows")
-    return ENUMS[enum][number]
+def _width(field: Field) -> int:
+    """The bytes that a field takes in its table: a scalar's own, or those of an offset."""
+    is_scalar = field.type in SCALARS and not field.vector
+    return struct.calcsize(SCALARS[field.type]) if is_scalar else 4

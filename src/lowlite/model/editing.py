@@ -2,13 +2,13 @@
 
 import dataclasses
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 
+from lowlite.errors import UnsupportedError
 from lowlite.model.builder import Builder
 from lowlite.model.calls import live_graphs
 from lowlite.model.graph import Graph, Model, Operator, Signature, Tensor
-
-# Plans that refer to tensors and nodes by number. A runtime makes its own when they are absent.
-_NUMBERED_METADATA = ("OfflineMemoryAllocation", "model_control_dependencies")
+from lowlite.model.numbering import current_metadata, set_baseline
 
 
 class Draft(Builder):
@@ -48,14 +48,10 @@ def copy(model: Model) -> Model:
         )
         for signature in model.signatures
     ]
-    return Model(
-        graphs,
-        signatures,
-        dict(model.metadata),
-        model.description,
-        model.archive,
-        dict(model.extras),
-    )
+    metadata, extras = current_metadata(model), dict(model.extras)
+    twin = Model(graphs, signatures, metadata, model.description, model.archive, extras)
+    set_baseline(twin)
+    return twin
 
 
 def rewired(operator: Operator, substitutes: dict[Tensor, Tensor]) -> Operator:
@@ -132,12 +128,9 @@ def prune(model: Model) -> None:
         used.update(graph.inputs, results_of(model, number))
         graph.tensors = [tensor for tensor in graph.tensors if tensor in used]
     _prune_subgraphs(model)
-    drop_numbered_metadata(model)
-
-
-def drop_numbered_metadata(model: Model) -> None:
-    for name in _NUMBERED_METADATA:
-        model.metadata.pop(name, None)
+    with suppress(UnsupportedError):  # the model can still run, and saving it says why
+        model.metadata = current_metadata(model)
+        set_baseline(model)
 
 
 def _prune_subgraphs(model: Model) -> None:

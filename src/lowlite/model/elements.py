@@ -64,6 +64,7 @@ def unpack(content: np.ndarray, type: str, count: int) -> np.ndarray:
         offsets = string_offsets(content, count)
         assert offsets is not None, "validation checks the offsets"
         return np.array([content[start:end].tobytes() for start, end in pairwise(offsets)], object)
+    content = content[: stored_size(type, count)]  # a buffer may be padded
     if bits := _PACKED_BITS.get(type):
         # Shifting a field to the top of its byte and back extends its sign.
         fields = np.stack([content << shift for shift in range(8 - bits, -1, -bits)], axis=1)

@@ -9,7 +9,7 @@ import numpy as np
 
 from lowlite.errors import ModelError, UnsupportedError
 from lowlite.model.decoder import Record
-from lowlite.model.schema import ENUMS, MODEL, SCALARS, Field, Schema
+from lowlite.model.schema import MODEL, SCALARS, Field, Schema, member_number
 
 # The schema asks this of weights, so that kernels can load them from the mapped file.
 ALIGNMENT = 16
@@ -47,7 +47,7 @@ def _slots(
     if field.vector:
         offset = _vector(builder, schema, field, value)
     elif field.type in SCALARS:
-        number = ENUMS[field.enum].index(value) if field.enum else value
+        number = member_number(field.enum, value) if field.enum else value
         struct.pack("<" + SCALARS[field.type], number)  # raises here, where the field is known
         return [] if number == field.default else [(field.slot, field.type.capitalize(), number)]
     elif field.type == "string":
@@ -80,5 +80,5 @@ def _vector(builder: flatbuffers.Builder, schema: Schema, field: Field, values: 
         builder.Prep(ALIGNMENT, len(values))
         return builder.CreateByteVector(bytes(values))
     if field.enum:
-        values = [ENUMS[field.enum].index(value) for value in values]
+        values = [member_number(field.enum, value) for value in values]
     return builder.CreateNumpyVector(np.asarray(values, field.type).reshape(-1))

@@ -170,9 +170,9 @@ class Model:
         return Files(self.archive)
 
     def to_bytes(self) -> bytes:
-        from lowlite.model.writer import write
+        from lowlite.model.saving import file_of
 
-        return write(self)
+        return file_of(self)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a new file and rename it, so a model that maps the old one keeps its weights."""

@@ -1,26 +1,35 @@
-"""From a file to a Model: decode the tables, resolve their indices, then validate."""
+"""From a file to a Model: decode the tables, resolve their indices, then validate.
+
+As in LiteRT, a fault in something that no run can reach does not stop a model from loading. That
+part is emptied or left out, so everything in a loaded Model is valid.
+"""
 
 import mmap
 import os
 import stat
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from contextlib import suppress
 from typing import TypeAlias, TypeVar
 
 import numpy as np
 
-from lowlite.errors import InputError, ModelError
-from lowlite.model import schema
-from lowlite.model.archive import find_archive
+from lowlite.errors import InputError, ModelError, UnsupportedError
+from lowlite.model import schema, validation
+from lowlite.model.archive import split_tail
+from lowlite.model.calls import live_graphs
 from lowlite.model.decoder import Decoder, Record
 from lowlite.model.graph import Buffer, Graph, Model, Operator, Quantization, Signature, Tensor
+from lowlite.model.mending import mend_tensor, settle_empty_tensors
+from lowlite.model.numbering import set_baseline
 from lowlite.model.options import complete_options, stored_options
+from lowlite.model.refusals import LimitError, SchemaError, explained, located
 from lowlite.model.sparsity import Level, Sparsity
-from lowlite.model.validation import located, validate
 
 ModelSource: TypeAlias = str | os.PathLike[str] | bytes | bytearray | memoryview | Model
 
 _Item = TypeVar("_Item")
 _NO_BYTES = np.frombuffer(b"", np.uint8)
+_COMPRESSION_ENTRY = "COMPRESSION_METADATA"  # TFLite Micro's, with indices of tensors and buffers
 
 
 def load(source: ModelSource) -> Model:
@@ -34,7 +43,11 @@ def load(source: ModelSource) -> Model:
 def content_of(source: ModelSource) -> bytes | memoryview:
     """The bytes of a model's file, which do not change while they are held."""
     if isinstance(source, Model):
-        return source.to_bytes()
+        from lowlite.model.writer import write_runnable
+
+        with suppress(ModelError, UnsupportedError):
+            return source.to_bytes()
+        return write_runnable(source)  # one that cannot be saved can still run
     if isinstance(source, str | os.PathLike):
         return _map(source)
     try:
@@ -66,13 +79,9 @@ def read(content: bytes | memoryview, name: str = "The content") -> Model:
     if content[4:8] != schema.IDENTIFIER:
         raise ModelError(f"{name} is not a TensorFlow Lite model: {_diagnose(content)}.")
     try:
-        model = _Reader(content).model()
-        validate(model)
+        return _Reader(content).model()
     except ModelError as error:
-        raise ModelError(
-            f"{name} is damaged or cut short: {error}. Download or convert the model again."
-        ) from None
-    return model
+        raise explained(error, name) from None
 
 
 _LOOKALIKES = {
@@ -97,75 +106,168 @@ class _Reader:
     def __init__(self, content: bytes | memoryview) -> None:
         self.decoder = Decoder(content)
         self.root = self.decoder.root("Model")
-        self.buffers = [self.buffer(record) for record in self.root.pop("buffers") or ()]
         self.codes: list[Record] = self.root.pop("operator_codes") or []
+        self.external = {entry["id"] for entry in self.root["external_buffers"] or ()}
+        self.ignored: list[ModelError] = []  # the faults of parts that no run reaches
+        self.buffer_records: list[Record] = self.root.pop("buffers") or []
+        self.buffers: dict[int, Buffer | None] = {}
+        # Unused ones too, which would otherwise seem to follow the model.
+        for index in range(len(self.buffer_records)):
+            with suppress(ModelError):
+                self.buffer(index)
 
     def model(self) -> Model:
         root = self.root
         if (version := root.pop("version")) != schema.VERSION:
-            raise ModelError(f"its schema version is {version}, not {schema.VERSION}")
-        graphs = [self.graph(n, record) for n, record in enumerate(root.pop("subgraphs") or ())]
-        signatures = [_signature(record, graphs) for record in root.pop("signature_defs") or ()]
-        metadata = {
-            entry["name"] or "": self.metadata(entry["buffer"])
-            for entry in root.pop("metadata") or ()
-        }
-        root["metadata_buffer"] = [self.metadata(n) for n in root["metadata_buffer"] or ()]
-        archive = find_archive(self.decoder.bytes[self.decoder.end :])
-        return Model(graphs, signatures, metadata, root.pop("description") or "", archive, root)
+            raise SchemaError(f"its schema version is {version}, not {schema.VERSION}")
+        metadata = self.metadata(root.pop("metadata") or ())
+        if _COMPRESSION_ENTRY in metadata:
+            raise SchemaError("its weights are compressed for TFLite Micro")
+        root["metadata_buffer"] = [self.stored(n) or b"" for n in root["metadata_buffer"] or ()]
+        model = Model([], [], metadata, root.pop("description") or "", extras=root)
+        self.add_graphs(model, root.pop("subgraphs") or [], root.pop("signature_defs") or [])
+        validation.check_whole(model)
+        set_baseline(model)
+        before, model.archive, after = split_tail(self.decoder.bytes[self.decoder.end :])
+        root["trailers"] = before, after
+        if reason := self.why_sealed(model, before):
+            root["sealed"] = self.decoder.bytes, reason
+        return model
 
-    def buffer(self, record: Record) -> Buffer | None:
-        if record["data"] is not None:
-            return Buffer(record["data"])
-        if record["offset"] > 1:  # 1 is the converter's placeholder
-            return Buffer(self.decoder.view(record["offset"], record["size"]), "appended")
+    def why_sealed(self, model: Model, trailer: bytes) -> str | None:
+        """Why the file cannot be written afresh without loss, if so."""
+        if skipped := self.decoder.skipped:
+            return f"{skipped} is newer than lowlite's schema, and would be lost. Upgrade lowlite"
+        for fault in self.ignored:
+            if isinstance(fault, LimitError | SchemaError):
+                return f"{fault}, so lowlite could not keep that part"
+        places = range(self.decoder.end, self.decoder.end + len(trailer))
+        if any(trailer) and _may_point_into(places, model):
+            return (
+                "it finds the data that follows it by offset, as a model compiled for an NPU does. "
+                "Change the model before it is compiled"
+            )
         return None
 
-    def metadata(self, index: int) -> bytes:
-        buffer = _pick(self.buffers, index, "metadata buffer")
+    def buffer(self, index: int) -> Buffer | None:
+        if index not in self.buffers:
+            record, buffer = _pick(self.buffer_records, index, "buffer"), None
+            if record["data"] is not None:
+                buffer = Buffer(record["data"])
+            elif record["offset"] > 1:  # 1 is the converter's placeholder
+                buffer = Buffer(self.decoder.view(record["offset"], record["size"]), "appended")
+            self.buffers[index] = buffer
+        return self.buffers[index]
+
+    def stored(self, index: int) -> bytes | None:
+        """A copy of a buffer, or None if the index is stale."""
+        if index not in self.buffers:
+            return None
+        buffer = self.buffers[index]
         return self.decoder.copy(buffer.content if buffer else None)
 
-    def graph(self, number: int, record: Record) -> Graph:
-        graph = Graph(record.pop("name") or "", extras=record)
-        tensor_records = record.pop("tensors") or []
-        # Quantization can refer to a later tensor, so all exist before any is filled in.
-        tensors = graph.tensors = [
-            Tensor(entry.pop("name") or "", entry.pop("shape") or (), entry.pop("type"))
-            for entry in tensor_records
-        ]
-        for index, entry in enumerate(tensor_records):
+    def metadata(self, entries: Sequence[Record]) -> dict[str, bytes]:
+        """Of entries with one name, LiteRT takes the last that is not empty."""
+        metadata: dict[str, bytes] = {}
+        for entry in entries:
+            name, content = entry["name"] or "", self.stored(entry["buffer"])
+            if content is not None:
+                metadata[name] = content or metadata.get(name, b"")
+        return metadata
+
+    def add_graphs(self, model: Model, records: list[Record], signatures: list[Record]) -> None:
+        if not records:
+            raise ModelError("it has no subgraphs")
+        faults: dict[int, ModelError] = {}
+        for number, record in enumerate(records):
+            name = record.pop("name") or ""
             try:
-                self.fill_tensor(tensors[index], entry, tensors)
+                graph = self.graph(number, name, record)
+                validation.check_operators(graph, number, len(records))
             except ModelError as error:
-                raise located(error, number, f"tensor {index} ({tensors[index].name!r})") from None
+                graph, faults[number] = Graph(name), error
+            model.graphs.append(graph)
+        for record in signatures:
+            if fault := faults.get(record["subgraph_index"]):
+                raise fault
+            with suppress(ModelError):  # a tool that cut the graph left the signature stale
+                model.signatures.append(_signature(record, model.graphs))
+        if faults and (needed := faults.keys() & live_graphs(model)):
+            raise faults[min(needed)]
+        self.ignored += faults.values()
+
+    def graph(self, number: int, name: str, record: Record) -> Graph:
+        graph = Graph(name, extras=record)
+        faults = self.add_tensors(graph, record.pop("tensors") or [])
         for index, entry in enumerate(record.pop("operators") or ()):
             try:
-                graph.operators.append(self.operator(entry, tensors))
+                graph.operators.append(self.operator(entry, graph.tensors))
             except ModelError as error:
                 raise located(error, number, f"node {index}") from None
         try:
-            graph.inputs = _tensors(tensors, record.pop("inputs"))
-            graph.outputs = _tensors(tensors, record.pop("outputs"))
+            graph.inputs = _tensors(graph.tensors, record.pop("inputs"))
+            graph.outputs = _tensors(graph.tensors, record.pop("outputs"))
         except ModelError as error:
             raise located(error, number, "the inputs and outputs") from None
-        _settle_empty_tensors(graph)
+        settle_empty_tensors(graph)
+        self.check_tensors(graph, number, faults)
         return graph
 
+    def add_tensors(self, graph: Graph, records: list[Record]) -> dict[Tensor, ModelError]:
+        """Those that cannot be read are left empty, and returned with their faults."""
+        # Quantization can refer to a later tensor, so all exist before any is filled in.
+        graph.tensors = [
+            Tensor(record.pop("name") or "", record.pop("shape") or (), record.pop("type"))
+            for record in records
+        ]
+        faults = {}
+        for tensor, record in zip(graph.tensors, records, strict=True):
+            try:
+                self.fill_tensor(tensor, record, graph.tensors)
+            except ModelError as error:
+                faults[tensor] = error
+                _empty(tensor)
+        return faults
+
+    def check_tensors(self, graph: Graph, number: int, faults: dict[Tensor, ModelError]) -> None:
+        for tensor in graph.tensors:
+            try:
+                validation.check_tensor(tensor)
+            except ModelError as error:
+                faults[tensor] = error
+        if not faults:
+            return
+        used = _used_tensors(graph, faults)
+        indices = {tensor: index for index, tensor in enumerate(graph.tensors)}
+        for tensor, problem in faults.items():
+            fault = located(problem, number, validation.tensor_place(indices[tensor], tensor))
+            if tensor in used:
+                raise fault
+            self.ignored.append(fault)
+            _empty(tensor)
+
     def fill_tensor(self, tensor: Tensor, record: Record, tensors: list[Tensor]) -> None:
+        validation.check_member("TensorType", tensor.type)
+        validation.check_rank(tensor.shape)
         tensor.shape_signature = record.pop("shape_signature") or None
         tensor.is_variable = record.pop("is_variable")
         if index := record.pop("buffer"):
-            tensor.buffer = _pick(self.buffers, index, "buffer")
-        if sparsity := record.pop("sparsity"):
+            tensor.buffer = self.buffer(index)
+        if (identifier := record["external_buffer"]) and identifier not in self.external:
+            raise ModelError(f"there is no external buffer {identifier}")
+        if (sparsity := record.pop("sparsity")) and (tensor.buffer or identifier):
             tensor.sparsity = self.sparsity(sparsity)
         if tensor.type == "STRING" and tensor.buffer:
             self.decoder.spend(len(tensor.buffer.content) // 4)  # validation visits the offsets
         if quantization := record["quantization"]:
             tensor.quantization = self.quantization(quantization, tensors)
         tensor.extras = record
+        mend_tensor(tensor)
 
     def quantization(self, record: Record, tensors: list[Tensor]) -> Quantization | None:
         scale, details = record["scale"], record.pop("details")
+        if details and details.fields is None:  # newer than the schema; LiteRT goes by the scales
+            details = None
         if details is None and (scale is None or len(scale) == 0):
             return None
         scale, zero_point = record.pop("scale"), record.pop("zero_point")
@@ -177,8 +279,6 @@ class _Reader:
         if details is None:
             return Quantization(*affine)
         table, fields = details
-        if fields is None:
-            raise ModelError(f"its quantization is {table}, which lowlite does not know")
         if table == "CustomQuantization":
             return Quantization(*affine, custom=self.decoder.copy(fields["custom"]))
         if table == "MultiAxisQuantization" and not fields["quantized_dimensions"]:
@@ -197,6 +297,7 @@ class _Reader:
         return Sparsity(record["traversal_order"] or (), record["block_map"] or (), levels)
 
     def level(self, record: Record) -> Level:
+        validation.check_member("DimensionType", record["format"])
         if record["format"] == "DENSE":
             return Level(record["dense_size"])
         vectors = []
@@ -219,8 +320,11 @@ class _Reader:
             if isinstance(value, np.ndarray):
                 self.decoder.spend(len(value))
         custom_options, offset = record.pop("custom_options"), record["large_custom_options_offset"]
-        if custom_options is None and offset > 1:
+        if custom_options is None and offset > 1 and op == "CUSTOM":
             custom_options = self.decoder.view(offset, record["large_custom_options_size"])
+        # Only quantized LSTMs read these, and they say so if there are none.
+        intermediates = record.pop("intermediates") or ()
+        is_stale = not all(0 <= index < len(tensors) for index in intermediates)
         return Operator(
             op,
             inputs=[_optional_tensor(tensors, index) for index in record.pop("inputs") or ()],
@@ -229,7 +333,7 @@ class _Reader:
             version=code["version"],
             custom_code=code["custom_code"],
             custom_options=self.decoder.copy(custom_options),
-            intermediates=_tensors(tensors, record.pop("intermediates")),
+            intermediates=[] if is_stale else _tensors(tensors, intermediates),
             has_options=stored is not None,
             extras=record,
         )
@@ -249,27 +353,36 @@ def _optional_tensor(tensors: list[Tensor], index: int) -> Tensor | None:
     return None if index == -1 else _pick(tensors, index, "tensor")
 
 
-def _settle_empty_tensors(graph: Graph) -> None:
-    """Converters give empty buffers to activations, and no buffer to empty constants."""
-    computed = {tensor for operator in graph.operators for tensor in operator.outputs}
-    computed.update(graph.inputs)
+def _used_tensors(graph: Graph, faulty: Collection[Tensor]) -> set[Tensor | None]:
+    used: set[Tensor | None] = {*graph.inputs, *graph.outputs}
+    for operator in graph.operators:
+        used.update(operator.inputs, operator.outputs, operator.intermediates)
     for tensor in graph.tensors:
-        is_empty_constant = 0 in tensor.shape and tensor not in computed and not tensor.is_variable
-        if tensor.buffer is None:
-            if is_empty_constant and not tensor.is_constant:
-                tensor.buffer = Buffer(_NO_BYTES, "omitted")
-        elif len(tensor.buffer.content) == 0 and not (is_empty_constant or tensor.sparsity):
-            tensor.buffer = None
+        if (quantization := tensor.quantization) and tensor not in faulty:
+            used.update((quantization.block_scales, quantization.block_zero_points))
+    return used
+
+
+def _empty(tensor: Tensor) -> None:
+    """Keep only its name and its place, so that the others keep their indices."""
+    vars(tensor).update(vars(Tensor(tensor.name, (), "FLOAT32")))
+
+
+def _may_point_into(places: range, model: Model) -> bool:
+    """Whether a custom operator's attribute or an external buffer has one of these file offsets."""
+    numbers = [entry["offset"] for entry in model.extras["external_buffers"] or ()]
+    for graph in model.graphs:
+        for operator in graph.operators:
+            with suppress(ModelError):
+                numbers += operator.attributes.values() if operator.op == "CUSTOM" else ()
+    return any(isinstance(number, int) and number in places for number in numbers)
 
 
 def _signature(record: Record, graphs: list[Graph]) -> Signature:
-    key, number = record["signature_key"] or "", record["subgraph_index"]
-    try:
-        tensors = _pick(graphs, number, "subgraph").tensors
-        inputs, outputs = (
-            {entry["name"] or "": _pick(tensors, entry["tensor_index"], "tensor") for entry in side}
-            for side in (record["inputs"] or (), record["outputs"] or ())
-        )
-    except ModelError as error:
-        raise ModelError(f"in signature {key!r}, {error}") from None
-    return Signature(key, number, inputs, outputs)
+    number = record["subgraph_index"]
+    tensors = _pick(graphs, number, "subgraph").tensors
+    inputs, outputs = (
+        {entry["name"] or "": _pick(tensors, entry["tensor_index"], "tensor") for entry in side}
+        for side in (record["inputs"] or (), record["outputs"] or ())
+    )
+    return Signature(record["signature_key"] or "", number, inputs, outputs)

@@ -41,6 +41,7 @@ OPERATORS = ENUMS["BuiltinOperator"]
 
 IDENTIFIER = b"TFL3"
 VERSION = 3
+UNKNOWN = "UNKNOWN_"  # and its number name an enum's member that is newer than the schema
 
 
 @dataclass(frozen=True, eq=False)
@@ -107,10 +108,19 @@ def _default(field: Field) -> Any:
     return {"bool": bool, "float32": float}.get(field.type, int)(field.default)
 
 
+def member_name(enum: str, number: int) -> str:
+    return ENUMS[enum][number] if 0 <= number < len(ENUMS[enum]) else f"{UNKNOWN}{number}"
+
+
+def member_number(enum: str, name: str) -> int:
+    """The inverse of `member_name`. Raises ValueError for any other name."""
+    is_unknown = isinstance(name, str) and name.startswith(UNKNOWN)
+    return int(name.removeprefix(UNKNOWN)) if is_unknown else ENUMS[enum].index(name)
+
+
 def operator_name(code: int) -> str:
-    return OPERATORS[code] if 0 <= code < len(OPERATORS) else f"UNKNOWN_{code}"
+    return member_name("BuiltinOperator", code)
 
 
 def operator_code(name: str) -> int:
-    number = name.removeprefix("UNKNOWN_")
-    return int(number) if number != name else OPERATORS.index(name)
+    return member_number("BuiltinOperator", name)

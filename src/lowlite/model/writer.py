@@ -1,15 +1,17 @@
 """From a Model to a file: number its objects, encode the tables, then append what follows them."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 
 import numpy as np
 
-from lowlite.errors import ModelError
+from lowlite.errors import ModelError, UnsupportedError
 from lowlite.model import schema
 from lowlite.model.archive import append_archive
 from lowlite.model.decoder import Record, Variant
 from lowlite.model.encoder import ALIGNMENT, encode
 from lowlite.model.graph import Buffer, Graph, Model, Operator, Quantization, Signature, Tensor
+from lowlite.model.numbering import current_entry, current_metadata
 from lowlite.model.options import option_variants
 from lowlite.model.sparsity import Level, Sparsity
 
@@ -20,11 +22,19 @@ _LAST_BYTE_CODE = schema.operator_code("PLACEHOLDER_FOR_GREATER_OP_CODES")
 
 
 def write(model: Model) -> bytes:
-    try:
-        content = _Writer().write(model)
-    except ModelError as error:
-        raise ModelError(f"The model cannot be written: {error}.") from None
-    return append_archive(content, model.archive) if model.archive else content
+    """The whole file, with the bytes that followed the model around its zip."""
+    before, after = model.extras.get("trailers", (b"", b""))
+    content = _Writer(current_metadata(model)).write(model) + before
+    return (append_archive(content, model.archive) if model.archive else content) + after
+
+
+def write_runnable(model: Model) -> bytes:
+    """A file to run and not to keep: it lacks whatever stops the model from being saved."""
+    metadata = {}
+    for name in model.metadata:
+        with suppress(UnsupportedError):
+            metadata[name] = current_entry(model, name)
+    return _Writer(metadata, drops_newer_tables=True).write(model) + model.archive
 
 
 class _Numbering(dict[Tensor | None, int]):
@@ -43,7 +53,8 @@ class _Numbering(dict[Tensor | None, int]):
 
 
 class _Writer:
-    def __init__(self) -> None:
+    def __init__(self, entries: dict[str, bytes], drops_newer_tables: bool = False) -> None:
+        self.entries, self.drops_newer_tables = entries, drops_newer_tables
         self.buffers: list[Record] = [{}]  # buffer 0 stands for no data
         self.buffer_indices: dict[Buffer, int] = {}
         self.codes: dict[tuple[str, str | None, int], int] = {}
@@ -52,7 +63,12 @@ class _Writer:
         self.appended: list[tuple[Record, str, bytes | memoryview]] = []
 
     def write(self, model: Model) -> bytes:
-        root = self.root(model)
+        try:
+            return self.encoded(self.root(model))
+        except ModelError as error:
+            raise ModelError(f"The model cannot be written: {error}.") from None
+
+    def encoded(self, root: Record) -> bytes:
         size_hint = self.inline_bytes + 2**20
         parts: list[bytes | bytearray | memoryview] = [encode("Model", root, size_hint)]
         if self.appended:
@@ -71,14 +87,14 @@ class _Writer:
         subgraphs = list(map(self.graph, model.graphs, numberings))
         metadata = [
             {"name": name, "buffer": self.metadata(content)}
-            for name, content in model.metadata.items()
+            for name, content in self.entries.items()
         ]
         unnamed = [self.metadata(content) for content in model.extras.get("metadata_buffer", ())]
         signatures = [_signature(signature, numberings) for signature in model.signatures]
         # Encoding runs backwards: weights come first here so that the tables lead the file.
         return {
             "buffers": self.buffers,
-            **model.extras,
+            **{name: x for name, x in model.extras.items() if name in schema.TABLES["Model"]},
             "version": schema.VERSION,
             "subgraphs": subgraphs,
             "operator_codes": [_operator_code(*key) for key in self.codes],
@@ -149,6 +165,9 @@ class _Writer:
             "outputs": numbering.of(operator.outputs),
             "intermediates": numbering.of(operator.intermediates) or None,
         }
+        for name in schema.OPTION_FIELDS if self.drops_newer_tables else ():
+            if record[name] and record[name].fields is None:
+                record[name] = None
         offset, size = "large_custom_options_offset", "large_custom_options_size"
         was_appended = record.pop(offset, 0) > 1
         record.pop(size, None)
