@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 
 import lowlite
 from lowlite import Target
-from lowlite.delegates.subsets import borders, claimed_subsets, control_edges
+from lowlite.delegates.subsets import borders, claimed_subsets
+from lowlite.model.numbering import ordered_nodes
 
 METADATA = "model_control_dependencies"
 
@@ -63,7 +64,7 @@ def test_subsets_are_those_of_litert(random, metadata):
     graph = model.graphs[0]
     claimed = {index for index in range(count) if random.random() < 0.6}
 
-    subsets = claimed_subsets(graph.operators, claimed, control_edges(model)[0])
+    subsets = claimed_subsets(graph.operators, claimed, ordered_nodes(model)[0])
     got = [
         (subset, *(sorted(map(graph.tensors.index, side)) for side in sides))
         for subset, sides in zip(

@@ -11,10 +11,11 @@ from lowlite.delegates.dynamic import Allocator
 from lowlite.delegates.nodes import Finding, GraphView
 from lowlite.delegates.partitioning import split_graph
 from lowlite.delegates.rules import Kind, Names, Target, names
-from lowlite.delegates.subsets import borders, control_edges
+from lowlite.delegates.subsets import borders
 from lowlite.delegates.targets import find_target
 from lowlite.model import Model, ModelSource, Tensor, load
 from lowlite.model.calls import entry_graphs
+from lowlite.model.numbering import ordered_nodes
 
 
 @dataclass(frozen=True)
@@ -91,7 +92,7 @@ class _Checker:
         self.findings: defaultdict[tuple[Kind, str], dict[int, str]] = defaultdict(dict)
 
     def report(self) -> Report:
-        edges = control_edges(self.model)
+        edges = ordered_nodes(self.model)
         self.splits = [split_graph(graph, edges[graph.number]) for graph in self.graphs]
         self.work = [[multiply_adds(node) for node in graph.nodes] for graph in self.graphs]
         absorbed = self._absorb_callees()

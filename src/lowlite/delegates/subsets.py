@@ -3,12 +3,9 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from heapq import heappop, heappush
-from itertools import pairwise
-from typing import TypeAlias
 
-from lowlite.model import Model, Operator, Tensor
-
-Edges: TypeAlias = list[tuple[int, int]]
+from lowlite.model import Operator, Tensor
+from lowlite.model.control_edges import Edges
 
 
 def claimed_subsets(
@@ -79,48 +76,3 @@ def borders(
             [tensor for tensor in read if tensor and home.get(tensor) != number],
             [tensor for index in subset for tensor in operators[index].outputs if tensor in needed],
         )
-
-
-def control_edges(model: Model) -> list[Edges]:
-    """For each graph, the pairs of nodes that must keep their order though no tensor joins them."""
-    stored = _stored_edges(model.metadata.get("model_control_dependencies", b""))
-    if len(stored) == len(model.graphs):
-        return stored
-    return [
-        list(pairwise(i for i, operator in enumerate(graph.operators) if _has_effect(operator)))
-        for graph in model.graphs
-    ]
-
-
-def _has_effect(operator: Operator) -> bool:
-    return operator.op in ("IF", "WHILE", "CALL_ONCE") or any(
-        tensor and tensor.type == "RESOURCE" for tensor in (*operator.inputs, *operator.outputs)
-    )
-
-
-def _stored_edges(content: bytes) -> list[Edges]:
-    """Varints: version 1, the number of graphs, and for each a count and that many zigzag pairs.
-
-    Like LiteRT, ignore metadata that does not parse.
-    """
-    numbers = _varints(content)
-
-    def signed() -> int:
-        half, is_negative = divmod(next(numbers), 2)
-        return -half - 1 if is_negative else half
-
-    try:
-        version, count = next(numbers), next(numbers)
-        graphs = [[(signed(), signed()) for _ in range(next(numbers))] for _ in range(count)]
-    except StopIteration:
-        return []
-    return graphs if version == 1 and content[-1] < 0x80 and not list(numbers) else []
-
-
-def _varints(content: bytes) -> Iterator[int]:
-    number, unit = 0, 1
-    for byte in content:
-        number, unit = (number + byte % 0x80 * unit) % 2**32, unit * 0x80 % 2**32
-        if byte < 0x80:
-            yield number
-            number, unit = 0, 1
