@@ -356,3 +356,39 @@ def test_nodes_that_the_gpu_accepts_and_then_leaves_are_rewritten():
     assert all(node.accepted for node in result.before.nodes)
     assert not all(node.delegated for node in result.before.nodes)
     assert all(node.delegated and not node.warnings for node in result.report.nodes)
+
+
+def test_a_change_that_cannot_be_run_is_not_made():
+    b, indices = lowlite.Builder(), ((3,), "int32")
+    body = b.subgraph()
+    from_500 = body.op("SUB", [body.input(*indices), [500] * 3], body.tensor(*indices))
+    lookup = body.finish(body.op("GATHER", [[1.0, 2.0], from_500], body.tensor((3,))))
+    y = b.composite("lookup", [b.input(*indices)], b.tensor((3,)), lookup)
+    result = lowlite.fix(b.build(b.op("SQUARE", [y], b.tensor((3,)))), npu("SUB GATHER MUL"))
+    assert operators(result.model) == ["STABLEHLO_COMPOSITE", "MUL"]
+    assert applied(result) == {"square_as_product"}
+    assert "Node 0 is not changed. Tried inline_composite" in result.notes[-1]
+
+
+def test_a_branch_that_noise_does_not_take_is_verified(monkeypatch):
+    def negating(b, node, x):
+        """SQUARE goes wrong."""
+        return b.emit("NEG", [x], x.shape)
+
+    b, branches = lowlite.Builder(), {}
+    for name, op in (("then_subgraph_index", "SQUARE"), ("else_subgraph_index", "NEG")):
+        body = b.subgraph()
+        branches[name] = body.finish(body.op(op, [body.input((1,))], body.tensor((1,))))
+    x = b.input((1,))
+    is_large = b.op("GREATER", [x, 1e3], b.tensor((1,), "bool"))
+    model = b.build(b.op("IF", [is_large, x], b.tensor((1,)), **branches))
+    faulty = rules.Rewrite(negating, ("SQUARE",), rules.Accuracy.EXACT, True)
+    monkeypatch.setattr("lowlite.rewrite.search.REWRITES", [faulty])
+    with pytest.raises(lowlite.Error, match="Verification failed after negating"):
+        lowlite.fix(model, npu("NEG"))
+
+
+def test_an_input_that_has_data_is_not_folded():
+    model = squeezing()
+    model.graphs[0].inputs[0].data = np.zeros((1, 1, 6))
+    assert operators(lowlite.fix(model, npu("RESHAPE ABS")).model)[0] == "LOGISTIC"

@@ -43,6 +43,7 @@ class Facts:
         self.visited: set[Tensor] = set()
         self.corrected: list[Tensor] = []  # whose stored shapes were missing, stale or open
         self.misfit: str | None = None  # the first operator that its inputs do not fit
+        self._inputs = {tensor for graph in model.graphs for tensor in graph.inputs}
         self._sources: dict[Tensor, Operator] = {}  # of what no run can change
         self._values: dict[Tensor, np.ndarray] = {}
 
@@ -50,7 +51,8 @@ class Facts:
         return self.unsized.isdisjoint((*operator.inputs, *operator.outputs))
 
     def is_known(self, tensor: Tensor) -> bool:
-        return tensor.buffer is not None or tensor in self._sources
+        is_stored = tensor.buffer is not None and tensor not in self._inputs
+        return is_stored or tensor in self._sources
 
     def value(self, tensor: Tensor) -> np.ndarray:
         if tensor.is_constant:

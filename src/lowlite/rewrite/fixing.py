@@ -53,26 +53,45 @@ class Result:
     notes: tuple[str, ...]
 
 
+Place = tuple[int, int]  # of a node in the original: its graph and its index
+
+
+@dataclass
+class _Limits:
+    """What the rewrites may do. It narrows whenever a result cannot be vouched for."""
+
+    exact: bool
+    unverifiable: dict[Place, str] = field(default_factory=dict)  # nodes to leave, and why
+
+
+@dataclass
+class _Verdict:
+    differences: list[Difference] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    unverifiable: dict[Place, str] = field(default_factory=dict)
+
+
 class _Attempt:
     """The model with its inputs sized one way, and all that then helps."""
 
     def __init__(
-        self, model: Model, judge: Judge, engine: Engine, sizing: Sizing, exact: bool
+        self, model: Model, judge: Judge, engine: Engine, sizing: Sizing, limits: _Limits
     ) -> None:
         self.model, self.sizing, self._judge = editing.copy(model), sizing, judge
         self.facts = Facts(self.model, engine)
         self.plans: list[Plan] = []
         self.changes: list[Change] = []
         self.declined: dict[str, list[str]] = {}
-        self._indices = {
-            node: index for graph in self.model.graphs for index, node in enumerate(graph.operators)
+        self.places = {
+            node: (number, index)
+            for number, graph in enumerate(self.model.graphs)
+            for index, node in enumerate(graph.operators)
         }
-        editing.drop_numbered_metadata(self.model)
         for number in entry_graphs(model):
             self._settle(number)
         for number in range(len(model.graphs)):
             if number in live_graphs(self.model):
-                self._improve(number, exact)
+                self._improve(number, limits)
         self.score = judge.score(self.model)
 
     @property
@@ -93,14 +112,16 @@ class _Attempt:
         elif len(self.facts.corrected) > count:
             self._note("store_shapes", "Shapes that the file lacked are filled in.", number)
 
-    def _improve(self, number: int, exact: bool) -> None:
+    def _improve(self, number: int, limits: _Limits) -> None:
         model, target = self.model, self._judge.target
         if number not in entry_graphs(model):
             sizes.settle_callee(self.facts, number)
         if folded := fold(GraphView(model, number, target), self.facts):
             self._note("fold", "Results that no run changes are stored.", number, folded)
         view = GraphView(model, number, target)
-        search = Search(view, self.facts, exact)
+        reasons = limits.unverifiable
+        barred = {node: reasons[place] for node, place in self.places.items() if place in reasons}
+        search = Search(view, self.facts, limits.exact, barred)
         plans = rewrite_graph(view, search, self._judge)
         self.plans += plans
         for node in view.nodes:
@@ -108,7 +129,7 @@ class _Attempt:
                 self.declined[node.output.name] = search.declined[node.operator]
         alike = defaultdict(list)
         for plan in plans:
-            alike[plan.rewrites, plan.accuracy].append(self._indices[plan.node])
+            alike[plan.rewrites, plan.accuracy].append(self.places[plan.node][1])
         for (rewrites, accuracy), nodes in alike.items():
             names = tuple(rewrite.name for rewrite in rewrites)
             text = " ".join(rewrite.text for rewrite in rewrites)
@@ -118,7 +139,7 @@ class _Attempt:
             self._note("protect", text, number)
 
     def _note(self, name: str, text: str, number: int, nodes: Iterable[Operator] = ()) -> None:
-        indices = tuple(self._indices[node] for node in nodes)
+        indices = tuple(self.places[node][1] for node in nodes)
         self.changes.append(Change((name,), text, number, indices, None))
 
     def finished(self) -> Model:
@@ -145,20 +166,29 @@ def fix(
     notes: list[str] = []
     declined: dict[str, list[str]] = {}
     is_placed = all(node.delegated and not node.warnings for node in before.nodes)
-    is_settled = is_placed and not asked.shapes
-    for only_exact in () if is_settled else dict.fromkeys((exact, True)):
-        attempt = _best_attempt(base, judge, engine, asked, only_exact)
+    limits = _Limits(exact)
+    while asked.shapes or not is_placed:
+        attempt = _best_attempt(base, judge, engine, asked, limits)
         declined = attempt.declined
         if not asked.shapes and attempt.score >= judge.score(base):
             break
         result = attempt.finished()
-        measured = _verified(base, result, attempt, engine, notes)
-        if not (excess := _excess(measured)):
-            model, differences, changes = result, measured, changes + attempt.changes
+        verdict = _verified(base, result, attempt, engine)
+        if verdict.unverifiable:
+            limits.unverifiable |= verdict.unverifiable
+        elif excess := _excess(verdict.differences):
+            if not attempt.accuracy:
+                raise _failure(attempt.rewrites, excess)
+            limits.exact = True
+            notes.append(f"Only exact rewrites are used. With the others, {excess}.")
+        else:
+            model, differences, changes = result, verdict.differences, changes + attempt.changes
+            notes += verdict.notes
             break
-        if not attempt.accuracy:
-            raise _failure(attempt.rewrites, excess)
-        notes.append(f"Only exact rewrites are used. With the others, {excess}.")
+    notes += (
+        f"Node {index}{f' of subgraph {number}' if number else ''} is not changed. Tried {reason}."
+        for (number, index), reason in sorted(limits.unverifiable.items())
+    )
     report = check(model, target)
     left = obstacles(model, target, report, declined)
     return Result(model, tuple(changes), before, report, tuple(differences), left, tuple(notes))
@@ -173,19 +203,19 @@ def _fusions(model: Model) -> list[Change]:
 
 
 def _best_attempt(
-    model: Model, judge: Judge, engine: Engine, asked: Sizing, exact: bool
+    model: Model, judge: Judge, engine: Engine, asked: Sizing, limits: _Limits
 ) -> _Attempt:
     """An open batch is fixed only if that does better than leaving it open."""
     frozen = Sizing({**sizes.stored_batch(model).shapes, **asked.shapes}, asked.copies)
     choices = [asked] if frozen == asked else [asked, frozen]
-    attempts = [_Attempt(model, judge, engine, sizing, exact) for sizing in choices]
+    attempts = [_Attempt(model, judge, engine, sizing, limits) for sizing in choices]
     best = min(attempts, key=lambda attempt: attempt.score)
     best.declined = attempts[-1].declined  # an open batch is no reason if fixing it does not help
     if not (asked.shapes and best.facts.misfit):
         return best
     if asked.copies > 1:
         sizing = replace(best.sizing, restores_transposes=True)
-        if not (other := _Attempt(model, judge, engine, sizing, exact)).facts.misfit:
+        if not (other := _Attempt(model, judge, engine, sizing, limits)).facts.misfit:
             return other
     raise InputError(
         f"The model does not fit these input shapes. It fails at {best.facts.misfit}. "
@@ -193,43 +223,49 @@ def _best_attempt(
     )
 
 
-def _verified(
-    original: Model, result: Model, attempt: _Attempt, engine: Engine, notes: list[str]
-) -> list[Difference]:
+def _verified(original: Model, result: Model, attempt: _Attempt, engine: Engine) -> _Verdict:
     """Where the whole models differ or cannot be run, each change is run alone, to find a fault."""
-    measured: list[Difference] = []
-    sizing, broken = attempt.sizing, ""
+    verdict, sizing, broken = _Verdict(), attempt.sizing, ""
+    entries, doubtful = entry_graphs(original), attempt.plans
     try:
         require_repeatable(attempt.facts)
-        for numbers in zip(entry_graphs(original), entry_graphs(result), strict=True):
-            measured += compare(
+        for numbers in zip(entries, entry_graphs(result), strict=True):
+            verdict.differences += compare(
                 engine, (original, result), numbers, attempt.accuracy, sizing.copies
             )
-        if not _excess(measured):
-            return measured
+        if not _excess(verdict.differences):
+            # The sample may not have taken a branch or entered a loop.
+            doubtful = [plan for plan in doubtful if attempt.places[plan.node][0] not in entries]
     except BrokenError as reason:
         broken = str(reason)
     except UnrunnableError as reason:
         if any(original.graphs[n].inputs[i].shape != new for (n, i), new in sizing.shapes.items()):
             raise InputError(f"New input shapes cannot be verified: {reason}.") from None
-        notes.append(f"Each change was run alone, since the whole model cannot be: {reason}.")
-    for plan in attempt.plans:
-        names = [rewrite.name for rewrite in plan.rewrites]
+        verdict.notes.append(
+            f"Each change was run alone, since the whole model cannot be: {reason}."
+        )
+    for plan in doubtful:
         try:
-            # No kernel reads a version, so the node may be one that is unsafe to run on noise.
-            alone = (
-                [] if names == ["recompute_version"] else compare_alone(engine, plan, attempt.facts)
-            )
-        except BrokenError as reason:
-            raise _failure(names, str(reason)) from None
+            _verify_alone(plan, attempt.facts, engine)
         except UnrunnableError as reason:
-            notes.append(f"{names[0]} could not be run at {plan.node.outputs[0].name!r}: {reason}.")
-        else:
-            if excess := _excess(alone):
-                raise _failure(names, excess)
-    if broken:
+            why = f"{plan.rewrites[0].name}: it cannot be verified ({reason})"
+            verdict.unverifiable[attempt.places[plan.node]] = why
+    if broken and not verdict.unverifiable:
         raise _failure(attempt.rewrites, broken)
-    return measured
+    return verdict
+
+
+def _verify_alone(plan: Plan, facts: Facts, engine: Engine) -> None:
+    names = [rewrite.name for rewrite in plan.rewrites]
+    # No kernel reads a version, so the node may be one that is unsafe to run on noise.
+    if names == ["recompute_version"]:
+        return
+    try:
+        differences = compare_alone(engine, plan, facts)
+    except BrokenError as reason:
+        raise _failure(names, str(reason)) from None
+    if excess := _excess(differences):
+        raise _failure(names, excess)
 
 
 def _excess(differences: Iterable[Difference]) -> str:

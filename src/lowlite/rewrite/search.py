@@ -1,7 +1,7 @@
 """Finding a chain of rewrites after which the target accepts a node."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 import lowlite.rewrite.library  # noqa: F401
@@ -33,8 +33,16 @@ class Plan:
 
 
 class Search:
-    def __init__(self, view: GraphView, facts: Facts, exact: bool, is_wary: bool = False) -> None:
+    def __init__(
+        self,
+        view: GraphView,
+        facts: Facts,
+        exact: bool,
+        barred: Mapping[Operator, str] | None = None,
+        is_wary: bool = False,
+    ) -> None:
         self._view, self._facts, self._exact = view, facts, exact
+        self._barred = barred or {}  # nodes to leave as they are, and why
         self._is_wary = is_wary  # a warning counts as a refusal
         self.declined: defaultdict[Operator, list[str]] = defaultdict(list)
 
@@ -48,7 +56,7 @@ class Search:
 
     def plans(self) -> list[Plan]:
         """For the nodes left on the CPU, and those with a warning that a rewrite wholly removes."""
-        wary = Search(self._view, self._facts, self._exact, is_wary=True)
+        wary = Search(self._view, self._facts, self._exact, self._barred, is_wary=True)
         plans: list[Plan] = []
         for node in self._view.nodes:
             plan = None if node.accepted else self.best(node.operator)
@@ -62,6 +70,9 @@ class Search:
 
     def best(self, node: Operator, chain: tuple[Rewrite, ...] = ()) -> Plan | None:
         """A chain uses a rewrite once, so it cannot go round in a circle. Composites may nest."""
+        if node in self._barred:
+            self.declined[node].append(self._barred[node])
+            return None
         plans = []
         for rewrite in REWRITES if node.outputs and len(chain) < _LONGEST_CHAIN else ():
             is_fresh = rewrite not in chain or node.op == "STABLEHLO_COMPOSITE"
