@@ -12,6 +12,7 @@ import numpy as np
 
 from lowlite.errors import ExecutionError, InputError, ModelError
 from lowlite.model import ModelSource, Tensor, content_of, read
+from lowlite.model.mending import separate_results
 from lowlite.model.storage import blank, storage_dtype, variable_key
 from lowlite.runtime.executable import Executable
 from lowlite.runtime.library import Library
@@ -39,6 +40,7 @@ class Session:
         self.content, self.exact, self.keep_all = content_of(source), bool(exact), bool(keep_all)
         path = os.fspath(source) if isinstance(source, str | os.PathLike) else None
         self.model = read(self.content, path or "The content")
+        separate_results(self.model)
         self.library = library or Library()
         self.library.has_loops = any(
             op.op.endswith("WHILE") for graph in self.model.graphs for op in graph.operators
@@ -120,6 +122,8 @@ class Runner:
         if tensor.is_variable:
             return self._session.state[self._variables[tensor]]
         if tensor not in self._arrays:
+            if not any(tensor in operator.outputs for operator in self.graph.operators):
+                raise ModelError(f"Nothing writes tensor {tensor.name!r}, so it has no value.")
             raise InputError(
                 f"Tensor {tensor.name!r} is not kept: generated code fuses it away or reuses its "
                 "memory. Create the interpreter with experimental_preserve_all_tensors=True."
