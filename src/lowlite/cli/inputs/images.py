@@ -119,7 +119,7 @@ def open_image(path: Path) -> Image.Image:
     except Image.UnidentifiedImageError:
         raise InputError(
             f"Cannot tell what {path} is. Pass an image such as PNG or JPEG, "
-            "or a file whose name ends in .wav, .npy or .npz."
+            "sound such as WAV or FLAC, or a .npy or .npz file."
         ) from None
     except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
         raise InputError(f"Cannot read the image {path}: {error}") from None
