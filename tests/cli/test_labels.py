@@ -22,6 +22,7 @@ def names(text, classes):
         "0 cat\n1 tench, Tinca tinca\n2 café\n",
         "\ufeff0:cat\n1: tench, Tinca tinca\n2 : café\n",
         "2\tcafé\n0\tcat\n1\ttench, Tinca tinca\n",
+        "0.0 cat\n1.0 tench,\xa0Tinca tinca\n\uff12 café\n",
         "1. cat\n2. tench, Tinca tinca\n3. café\n",
         "00 - cat\n01 - tench, Tinca tinca\n02 - café\n",
     ],
@@ -37,6 +38,7 @@ def test_lists_as_people_save_them(text):
         "cat\ntench, Tinca tinca\ncafé\n",
         '"0","cat"\n"1","tench,\nTinca tinca"\n"2","café"\n',
         '0,cat,\n,,\n1,"tench, Tinca tinca",\n2,café,\n,,\n',
+        "0.0,cat\n1E+00,tench, Tinca tinca\n2,café\n",
         "0;cat\n1;tench, Tinca tinca\n2;café\n",
     ],
 )
@@ -49,6 +51,20 @@ def test_lists_as_spreadsheets_save_them(text):
 )
 def test_numbers_that_are_not_indices_stay_in_the_names(lines):
     assert names("\n".join(lines), 3) == dict(enumerate(lines))
+
+
+@pytest.mark.parametrize("cell", ["index", "", "NaN", "#REF!", "0.5"])
+def test_a_row_without_its_class_number_is_refused(cell):
+    with pytest.raises(InputError, match=f"Row 1 of a.csv has '{cell}' for a class number"):
+        Labels.parse(f"{cell},cat\n1,dog\n2,bird\n".encode(), "a.csv")
+
+
+@pytest.mark.parametrize(
+    ("text", "is_noted"), [("a,x\nb,y", True), ("0,a,x\n1,b,y", True), ("0,a,x\n1,b", False)]
+)
+def test_a_further_column_is_noted(capsys, text, is_noted):
+    Labels.parse(text.encode(), "a.csv")
+    assert ("several columns" in capsys.readouterr().err) == is_noted
 
 
 def test_a_numbered_list_may_skip_classes():

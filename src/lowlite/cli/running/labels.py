@@ -9,12 +9,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from lowlite.cli.errors import FlagError
-from lowlite.cli.terminal import counted
+from lowlite.cli.terminal import counted, tell
 from lowlite.errors import InputError
 from lowlite.model import Model
 from lowlite.model.description import Description, LabelFile
 
-_NUMBERED = re.compile(r"([0-9]{1,9})(?:\s*[:,;.)=]\s*|\s+(?:-\s+)?)(.+)")
+_NUMBERED = re.compile(r"(\d{1,9})(?:\.0+(?=[\s:,;]))?(?:\s*[:,;.)=]\s*|\s+(?:-\s+)?)(.+)")
 
 
 @dataclass(frozen=True)
@@ -46,10 +46,10 @@ class Labels:
 
     def names(self, classes: int) -> dict[int, str] | None:
         """The names by class, or None if this list is for another number of classes."""
-        placed = {index: line for index, line in enumerate(self.lines) if line}
+        placed = {i: " ".join(line.split()) for i, line in enumerate(self.lines) if line}
         if self.is_literal:
             return _by_number(placed, classes)
-        matches = filter(None, map(_NUMBERED.fullmatch, self.lines))
+        matches = filter(None, map(_NUMBERED.fullmatch, placed.values()))
         numbered = {int(match[1]): match[2] for match in matches}
         if len(numbered) == len(placed) and (names := _by_number(numbered, classes)):
             return names
@@ -79,10 +79,32 @@ def _by_number(names: dict[int, str], classes: int) -> dict[int, str] | None:
 def _rows(text: str, origin: str) -> list[str]:
     """A spreadsheet's rows as plain lines, without their quotes and empty cells."""
     try:
-        rows = csv.reader(io.StringIO(text, newline=None))
-        return [",".join(filter(str.strip, row)).replace("\n", " ") for row in rows]
+        rows = list(csv.reader(io.StringIO(text, newline=None)))
     except csv.Error as error:
         raise InputError(f"Cannot read {origin} as CSV: {error}.") from None
+    wide = {number: row for number, row in enumerate(rows, 1) if "".join(row[1:]).strip()}
+    indices = {number: _whole_number(row[0]) for number, row in wide.items()}
+    filled = sum(bool("".join(row).strip()) for row in rows)
+    is_numbered = 2 * sum(index is not None for index in indices.values()) > filled
+    for number, row in wide.items() if is_numbered else ():
+        if indices[number] is None:
+            raise InputError(
+                f"Row {number} of {origin} has {row[0][:40]!r} for a class number. "
+                "Give it one, or remove the row if it is a header."
+            )
+        row[0] = str(indices[number])
+    cells = [list(filter(str.strip, row)) for row in rows]
+    if min(map(len, filter(None, cells)), default=0) > 1 + is_numbered:
+        tell("note", f"{origin} has several columns of names, which are joined. Keep only one.")
+    return [",".join(row).replace("\n", " ") for row in cells]
+
+
+def _whole_number(cell: str) -> int | None:
+    """A spreadsheet may write 10 as 10.0 or 1E+01."""
+    with suppress(ValueError):
+        if float(cell).is_integer():
+            return int(float(cell))
+    return None
 
 
 def attached_labels(
