@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from ai_edge_litert.interpreter import Interpreter
+from detectors import OPTIONS, SSD, some_anchors
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import litert
@@ -207,6 +208,23 @@ def test_the_verdict_is_that_of_litert_as_users_run_it(command):
     outcome = command("diff", "m.tflite", "-i", "x.npy", "--json")
     assert outcome.status == (gap > 1e-3)
     assert json.loads(outcome.out)["outputs"][0]["largest"] == pytest.approx(gap, abs=1e-5)
+
+
+@pytest.mark.parametrize(("first_altered_row", "status"), [(2, 0), (1, 1)])
+def test_rows_after_a_detectors_count_mean_nothing(diff, monkeypatch, first_altered_row, status):
+    def untidy(model, inputs):
+        results = [y.copy() for y in lowlite_run(False)(model, inputs)]
+        for y in results:
+            y[..., None][:, first_altered_row:] += 7
+        return results
+
+    b = lowlite.Builder()
+    b.input(X.shape)
+    scores = np.float32([[[0.9, 0, 0], [0, 0.8, 0]]])
+    inputs = [np.zeros((1, 2, 4), np.float32), scores, some_anchors(2)]
+    model = b.build(b.custom(SSD, inputs, [b.tensor(()) for _ in range(4)], OPTIONS))
+    monkeypatch.setattr(verdict, "_runs", lambda *_: nullcontext([untidy, lowlite_run(False)]))
+    assert diff(model).status == status
 
 
 def chain(*operators):

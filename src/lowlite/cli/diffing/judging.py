@@ -49,7 +49,7 @@ class Judge:
         runs = self._runs
         return [
             side
-            for side, ends in enumerate([runs.outputs.values(), runs.outputs.keys()])
+            for side, ends in enumerate([list(runs.outputs.values()), list(runs.outputs)])
             if any(
                 self._are_apart(Results(runs.plain[side], runs.tapped[side]), x, x) for x in ends
             )

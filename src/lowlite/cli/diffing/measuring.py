@@ -10,48 +10,21 @@ All the g(x') come from one run of a copy of the model that is cut apart between
 
 import math
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from lowlite.cli import tensors
-from lowlite.cli.diffing.layers import Layer, cut_apart, cut_short, is_readable, tapped
-from lowlite.cli.diffing.runtimes import Run
-from lowlite.model import Model, Tensor
+from lowlite.cli.diffing.layers import Layer, is_readable
+from lowlite.cli.diffing.sides import Side
+from lowlite.model import Tensor
 
 # Sums, whose results are in the units of their terms. Below this share of those, a result has
 # cancelled out, as the mean of centred data does, and all its digits are rounding.
 _SUMS = ("ADD", "ADD_N", "AVERAGE_POOL_2D", "CUMSUM", "MEAN", "SUB", "SUM")
 _CANCELLED = 1e-4
-
-
-@dataclass(frozen=True)
-class Side:
-    model: Model
-    run: Run
-    inputs: Sequence[np.ndarray]
-
-    def outputs(self) -> dict[Tensor, np.ndarray]:
-        """From a plain run of the model as it is, if each output can be read."""
-        ends = self.model.graphs[0].outputs
-        if not all(map(is_readable, ends)):
-            return self.values(_with_outputs([], self))
-        return dict(zip(ends, self.run(self.model, self.inputs), strict=True))
-
-    def ending_at(self, tensor: Tensor) -> dict[Tensor, np.ndarray]:
-        [array] = self.run(cut_short(self.model, tensor), self.inputs)
-        return {tensor: array}
-
-    def values(self, wanted: Sequence[Tensor]) -> dict[Tensor, np.ndarray]:
-        return dict(zip(wanted, self.run(tapped(self.model, wanted), self.inputs), strict=True))
-
-    def values_given(
-        self, wanted: Sequence[Tensor], given: dict[Tensor, np.ndarray]
-    ) -> dict[Tensor, np.ndarray]:
-        apart, extra = cut_apart(self.model, wanted, given)
-        return dict(zip(wanted, self.run(apart, [*self.inputs, *extra]), strict=True))
 
 
 @dataclass(frozen=True)
@@ -90,7 +63,7 @@ class Comparison:
         self.outputs = {x: y for x, y in outputs.items() if is_readable(x) and is_readable(y)}
         self.plain = Results(reference.outputs(), other.outputs())
         ours, theirs = [x.tensor for x in twins], [x.tensor for x in twins.values()]
-        all_ours, all_theirs = _with_outputs(ours, other), _with_outputs(theirs, reference)
+        all_ours, all_theirs = other.with_outputs(ours), reference.with_outputs(theirs)
         self.tapped = wanted, got = Results(reference.values(all_theirs), other.values(all_ours))
         self._known = wanted | dict(
             zip(reference.model.graphs[0].inputs, reference.inputs, strict=True)
@@ -142,10 +115,6 @@ class Comparison:
         for tensor, twin in self.outputs.items():
             largest = abs(self.plain.gaps(tensor, twin)).max(initial=0)
             yield tensor, self.plain.gap(tensor, twin), float(largest)
-
-
-def _with_outputs(layers: list[Tensor], side: Side) -> list[Tensor]:
-    return list(dict.fromkeys([*layers, *filter(is_readable, side.model.graphs[0].outputs)]))
 
 
 def convert(array: np.ndarray, source: Tensor, target: Tensor) -> np.ndarray:

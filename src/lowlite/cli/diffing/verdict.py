@@ -12,8 +12,9 @@ from lowlite.cli import tensors
 from lowlite.cli.diffing.judging import Judge
 from lowlite.cli.diffing.layers import Layer, layers_of
 from lowlite.cli.diffing.matching import match_inputs, match_layers, match_outputs
-from lowlite.cli.diffing.measuring import Comparison, Errors, Side, convert, number_format
+from lowlite.cli.diffing.measuring import Comparison, Errors, convert, number_format
 from lowlite.cli.diffing.runtimes import Delegate, Run, litert_process, litert_run, lowlite_run
+from lowlite.cli.diffing.sides import Side
 from lowlite.cli.engines import noise, require_litert
 from lowlite.cli.inputs import Preparation, descriptions_of, read_inputs
 from lowlite.cli.terminal import Report, counted, finite, show_line, show_table, tell
