@@ -44,7 +44,7 @@ def convolution(rng, format, shape, outputs, window=(1, 1), groups=1, padding=0,
 def assembly(function, x, target):
     isa, machine = INSTRUCTION_SETS[target.instruction_set], target.machine()
     module = Module(plan_program(traced(function, x), isa.machine).steps, isa)
-    return machine.emit_assembly(optimized(module.text(), machine))
+    return machine.emit_assembly(optimized(module.text(target), machine))
 
 
 def blockwise(rng, rows, blocks, size, outputs, bits=4):

@@ -14,9 +14,9 @@ from lowlite import ir
 from lowlite.codegen.build import build
 from lowlite.codegen.isa import INSTRUCTION_SETS
 from lowlite.codegen.isa.x86 import X86
-from lowlite.codegen.loader import load_code
 from lowlite.codegen.target import X86_INSTRUCTION_SETS, host_target
 from lowlite.codegen.vector import join
+from lowlite.runtime.image import Image
 
 
 class EmulatedX86(X86):
@@ -58,7 +58,7 @@ class Native:
     def __init__(self, program, instruction_set=None, **options):
         target = target_for(instruction_set) if instruction_set else host_target()
         self.artifact = build(program, target, **options)
-        self.code = load_code(self.artifact.code, target)
+        self.code = Image(self.artifact.code)
         self.arena = np.full(self.artifact.arena_bytes, 0x5B, np.uint8)
         self.arena[:64] = 0
         for slot, state in zip(self.artifact.states, program.states, strict=True):

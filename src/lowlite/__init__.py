@@ -4,17 +4,19 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from lowlite.errors import Error
+from lowlite.system.forks import delaying_forks
 from lowlite.version import __version__
 
 if TYPE_CHECKING:
     from lowlite import detection
     from lowlite.delegates import Target, check
     from lowlite.exporting import to_onnx, to_relax
+    from lowlite.interpreter import Interpreter, OpResolverType, load_delegate
     from lowlite.lowering import lower
     from lowlite.model import Builder, Model, load
-    from lowlite.runtime import Interpreter, OpResolverType, compile
     from lowlite.runtime.delegation import delegate
     from lowlite.runtime.fixing import fix
+    from lowlite.runtime.function import compile
 
 __all__ = [
     "Builder",
@@ -30,6 +32,7 @@ __all__ = [
     "detection",
     "fix",
     "load",
+    "load_delegate",
     "lower",
     "to_onnx",
     "to_relax",
@@ -45,20 +48,22 @@ _HOMES = {
     "lower": "lowering",
     "to_onnx": "exporting",
     "to_relax": "exporting",
-    "Interpreter": "runtime",
-    "OpResolverType": "runtime",
-    "compile": "runtime",
+    "Interpreter": "interpreter",
+    "OpResolverType": "interpreter",
+    "load_delegate": "interpreter",
+    "compile": "runtime.function",
     "delegate": "runtime.delegation",
     "fix": "runtime.fixing",
 }
 
 
 def __getattr__(name: str) -> Any:
-    if name == "detection":
-        return importlib.import_module("lowlite.detection")
-    if name not in _HOMES:
+    is_module = name in ("detection", "interpreter")
+    if not is_module and name not in _HOMES:
         raise AttributeError(f"module 'lowlite' has no attribute {name!r}")
-    return getattr(importlib.import_module(f"lowlite.{_HOMES[name]}"), name)
+    with delaying_forks():
+        module = importlib.import_module(f"lowlite.{name if is_module else _HOMES[name]}")
+    return module if is_module else getattr(module, name)
 
 
 def __dir__() -> list[str]:

@@ -72,9 +72,8 @@ def to_object(
             return Port(name)
         return Port(name, (steps.scale.item(), steps.zero_point.item()))
 
-    return translate(
-        program, target, prefix, [*map(port, graph.inputs)], [*map(port, graph.outputs)]
-    )
+    inputs, outputs = [*map(port, graph.inputs)], [*map(port, graph.outputs)]
+    return translate(program, target, prefix, inputs, outputs, flushes=not exact)
 
 
 def _require_fixed_memory(program: ir.Program) -> None:

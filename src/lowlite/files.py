@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, BinaryIO, TypeAlias
 
 from lowlite.errors import InputError
-from lowlite.permissions import copy_permissions
+from lowlite.system.permissions import copy_permissions
 
 Content: TypeAlias = bytes | bytearray | list[Any]  # A list holds buffers, to write one by one.
 

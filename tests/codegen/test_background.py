@@ -10,19 +10,21 @@ from layers import convolution
 from machines import assert_native_evaluates
 
 from lowlite import ir
-from lowlite.codegen import module
+from lowlite.codegen import build, module
 from lowlite.codegen.background import background
 
 
 @pytest.mark.parametrize(("characters", "objects"), [(1, 3), (10**9, 1)])
 def test_kernels_are_called_across_object_files(characters, objects, rng, monkeypatch):
-    """The same kernel is called twice, and another calls the C library."""
+    """The same kernel is called twice, and both have constants."""
     monkeypatch.setattr(module, "BATCH_CHARACTERS", characters)
+    linked, link = [], build.link
+    monkeypatch.setattr(build, "link", lambda *given: linked.extend(given[0]) or link(*given))
     layer, x = convolution(rng, "float32", (1, 4, 5, 16), 16)
-    native = assert_native_evaluates(
+    assert_native_evaluates(
         lambda x, y: (layer(layer(x)), ir.sin(y)), x, np.float32([1, 2]), relative=2e-5
     )
-    assert len(native.artifact.code) == objects
+    assert len(linked) == objects
 
 
 def test_the_switch_interval_is_restored_after_a_failure():
@@ -37,7 +39,7 @@ def test_a_model_compiles_while_python_exits(tmp_path, monkeypatch):
     script = """
 import atexit, sys, threading, lowlite
 def last():
-    from lowlite.codegen import module
+    from lowlite.codegen import build, module
     module.BATCH_CHARACTERS = 1
     interpreter = lowlite.Interpreter(sys.argv[1])
     interpreter.allocate_tensors()

@@ -11,6 +11,7 @@ from machines import assert_same, random_array, traced
 from lowlite import ir
 from lowlite.codegen import target
 from lowlite.errors import InputError
+from lowlite.system import cpu as system_cpu
 
 every_device = pytest.mark.parametrize(
     "cpu", ["cortex-a53", "cortex-a76", "neoverse-v1", "hexagonv66"]
@@ -103,9 +104,9 @@ def arm_host(monkeypatch, tmp_path):
         monkeypatch.setattr(target.llvm, "get_process_triple", lambda: "aarch64-unknown-linux-gnu")
         monkeypatch.setattr(target.llvm, "get_host_cpu_name", lambda: name)
         monkeypatch.setattr(target.llvm, "get_host_cpu_features", target.llvm.FeatureMap)
-        monkeypatch.setattr(target, "CPU_INFORMATION", tmp_path / name)
+        monkeypatch.setattr(system_cpu, "CPU_INFORMATION", tmp_path / name)
         if listed:
-            target.CPU_INFORMATION.write_text(f"processor\t: 0\nFeatures\t: fp {listed}\n")
+            system_cpu.CPU_INFORMATION.write_text(f"processor\t: 0\nFeatures\t: fp {listed}\n")
         return target._host_target.__wrapped__(wanted).instruction_set
 
     return pretend

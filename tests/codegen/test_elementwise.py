@@ -5,7 +5,7 @@ import itertools
 import ml_dtypes
 import numpy as np
 import pytest
-from machines import Native, assert_native_evaluates, random_array, traced
+from machines import assert_native_evaluates, random_array, traced
 
 from lowlite import ir
 from lowlite.codegen.isa import INSTRUCTION_SETS
@@ -54,30 +54,6 @@ def test_every_float16_converts_both_ways():
         ties = (halves[:-1].astype(np.float32) + halves[1:].astype(np.float32)) / 2
     assert_native_evaluates(lambda x: ir.convert(x, "float32"), halves, instruction_set="portable")
     assert_native_evaluates(lambda x: ir.convert(x, "float16"), ties, instruction_set="portable")
-
-
-@pytest.mark.parametrize("name", ["exp", "log", "tanh", "erf", "logistic"])
-def test_own_functions_are_within_four_units_in_the_last_place(name, rng):
-    anywhere = rng.integers(0, 2**32, 30_000, dtype=np.uint32).view(np.float32)
-    usual = np.linspace(-1, 1, 30_001, dtype=np.float32)[:, None] * np.float32([1, 5, 90])
-    x = np.concatenate([anywhere, usual.ravel(), edges("float32")])
-    program = traced(lambda x: ir.elementwise(name, x), x)
-    (got,), (want,) = Native(program)(x), ir.evaluate(program, [x])
-    finite = np.isfinite(want)
-    np.testing.assert_array_equal(got[~finite], want[~finite])
-    got, want = got[finite], want[finite]
-    allowed = np.where(abs(want) < 1.2e-38, 1.2e-38, 4 * np.spacing(abs(want)))
-    assert (abs(got - want) <= allowed).all()
-
-
-@pytest.mark.parametrize("dtype", ["float32", "float64"])
-def test_library_functions(dtype, rng):
-    def everything(x, y):
-        unary = [ir.elementwise(name, x) for name in sorted(APPROXIMATED - {"power", "atan2"})]
-        return [*unary, ir.power(x, y), ir.atan2(x, y)]
-
-    x, y = random_array(rng, dtype, (2, 11))
-    assert_native_evaluates(everything, abs(x), y, relative=4 * np.finfo(dtype).eps)
 
 
 @pytest.mark.parametrize("isa", list(X86_INSTRUCTION_SETS))

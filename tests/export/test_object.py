@@ -23,7 +23,7 @@ from lowlite.ir.primitives import ELEMENTWISE_FUNCTIONS
 
 ROOT = Path(__file__).parents[2]
 DIGITS = ROOT / "examples" / "digits.tflite"
-EXACT_IN_FLOAT64 = {"add", "multiply", "divide", "floor", "ceil", "round", "maximum"}
+
 every_architecture = pytest.mark.parametrize("cpu", ["x86-64", "cortex-a76", "hexagonv66"])
 
 
@@ -118,7 +118,7 @@ def test_no_function_needs_the_c_library(cpu, tmp_path):
             ir.elementwise(name, *[x] * count)
             for name, (count, kinds) in ELEMENTWISE_FUNCTIONS.items()
             for x in values
-            if x.dtype.kind in kinds and (x.dtype != np.float64 or name in EXACT_IN_FLOAT64)
+            if x.dtype.kind in kinds and (name, x.dtype, cpu) != ("sqrt", np.float64, "hexagonv66")
         ] + [ir.requantize(values[0], 0.3, 0, "int32")]
 
     program = traced(everything, *(np.zeros(2, dtype) for dtype in ("f4", "f8", "i8")))
@@ -149,11 +149,11 @@ def test_what_an_arena_cannot_hold_is_refused_by_node(op, dtype, result, cause):
         exported(b.build(b.op(op, operands, b.tensor(*result))))
 
 
-def test_float64_functions_are_refused_by_node():
+def test_a_float64_root_is_refused_on_hexagon():
     b = lowlite.Builder()
     x = b.input((2,), "float64")
-    with pytest.raises(lowlite.Error, match=r"ATAN2.*float64 needs a C library"):
-        exported(b.build(b.op("ATAN2", [x, x], b.tensor((2,), "float64"))))
+    with pytest.raises(lowlite.Error, match=r"RSQRT.*no square root in float64"):
+        exported(b.build(b.op("STABLEHLO_RSQRT", [x], b.tensor((2,), "float64"))), "hexagonv66")
 
 
 @pytest.mark.parametrize(

@@ -2,12 +2,16 @@ import pytest
 
 import lowlite.codegen.build
 from lowlite.lowering import Scope
+from lowlite.runtime import library
+from lowlite.runtime.cache import MemoryCache
 
 
 @pytest.fixture
 def cache(tmp_path, monkeypatch):
-    """The folder of an empty cache's entries."""
+    """The folder of an empty cache's entries. The test runs in a folder of its own."""
     monkeypatch.setenv("LOWLITE_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr(library, "IN_MEMORY", MemoryCache())
+    monkeypatch.chdir(tmp_path)
     return tmp_path / "cache" / "compiled"
 
 

@@ -1,9 +1,12 @@
 import errno
 import multiprocessing
 import os
+import pickle
+import shutil
 import subprocess
 import sys
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from pathlib import Path
 
 import ml_dtypes
 import numpy as np
@@ -13,15 +16,15 @@ from support import assert_close, litert
 
 import lowlite
 from lowlite.runtime import cache as disk
-from lowlite.runtime import library
+from lowlite.runtime import library, threads
 from lowlite.runtime.cache import DiskCache
 
 X = np.float32([[0.5, -1, 0.25, 2]])
 
 
 def run_dense(x=X, **options):
-    model = programs.dense()
-    assert_close([lowlite.compile(model, **options)(x)], litert(model, [x]))
+    (model := programs.dense()).save("dense.tflite")
+    assert_close([lowlite.compile("dense.tflite", **options)(x)], litert(model, [x]))
 
 
 def test_a_second_load_neither_lowers_nor_compiles(builds, traces):
@@ -31,19 +34,21 @@ def test_a_second_load_neither_lowers_nor_compiles(builds, traces):
 
 def test_a_warm_start_imports_no_compiler(cache, tmp_path):
     programs.accumulator().save(path := tmp_path / "model.tflite")
-    lowlite.Interpreter(path).allocate_tensors()
+    lowlite.Interpreter(path, num_threads=2).allocate_tensors()
+    threads._team_code.cache_clear()
+    threads._team_code()
     script = (
-        "import sys, lowlite; it = lowlite.Interpreter(sys.argv[1]); it.allocate_tensors();"
-        "it.invoke(); print(*sys.modules)"
+        "import sys, lowlite; it = lowlite.Interpreter(sys.argv[1], num_threads=2);"
+        "it.allocate_tensors(); it.invoke(); print(*sys.modules)"
     )
     modules = subprocess.check_output([sys.executable, "-c", script, path], text=True).split()
-    assert "lowlite.codegen.loader" in modules
-    assert not {"lowlite.lowering", "lowlite.compiler", "lowlite.ir"} & set(modules)
+    assert "lowlite.runtime.image" in modules
+    assert not {"llvmlite", "lowlite.lowering", "lowlite.compiler", "lowlite.ir"} & set(modules)
 
 
 def test_shapes_options_and_versions_have_entries_of_their_own(traces, monkeypatch):
     run_dense(), run_dense(np.tile(X, (2, 1))), run_dense(exact=True)
-    monkeypatch.setattr(library, "build_stamp", lambda: "edited")
+    monkeypatch.setattr(library, "host_stamp", lambda: "edited")
     run_dense()
     assert len(traces) == 4
 
@@ -53,7 +58,8 @@ def test_other_weights_are_another_model(cache):
     model = programs.dense()
     weights = model.graphs[0].operators[0].inputs[1]
     weights.data = -weights.data
-    assert_close([lowlite.compile(model)(X)], litert(model, [X]))
+    model.save("dense.tflite")
+    assert_close([lowlite.compile("dense.tflite")(X)], litert(model, [X]))
 
 
 @pytest.mark.parametrize(
@@ -139,8 +145,7 @@ def test_the_entries_used_longest_ago_go_first(cache, monkeypatch):
 
 def test_code_for_another_cpu_is_not_loaded(builds, monkeypatch):
     run_dense()
-    other = replace(library.host_target(), instruction_set="portable", name="generic")
-    monkeypatch.setattr(library, "host_target", lambda: other)
+    monkeypatch.setattr(disk, "cpu_identity", lambda: "another")
     run_dense()
     assert len(builds) == 2
 
@@ -184,12 +189,13 @@ def test_any_one_entry_may_go_missing(cache):
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="the writers are forks")
 def test_eight_writers_at_once(cache, builds):
     model, context = programs.dense(), multiprocessing.get_context("fork")
+    model.save("dense.tflite")
     want, together = litert(model, [X]), context.Barrier(8)
 
     def write():
         together.wait()
         for _ in range(3):
-            assert_close([lowlite.compile(model)(X)], want)
+            assert_close([lowlite.compile("dense.tflite")(X)], want)
 
     writers = [context.Process(target=write) for _ in range(8)]
     for writer in writers:
@@ -200,3 +206,36 @@ def test_eight_writers_at_once(cache, builds):
     run_dense()
     assert not builds
     assert not list(cache.glob(".*"))
+
+
+@pytest.mark.parametrize("given", [bytes, bytearray, memoryview, lowlite.load])
+def test_a_model_from_memory_leaves_nothing_on_disk(given, cache, builds):
+    content = programs.dense().to_bytes()
+    run = lowlite.compile(given(content))
+    assert_close([run(X), pickle.loads(pickle.dumps(run))(X)], litert(content, [X]) * 2)
+    assert not cache.parent.exists()
+    assert len(builds) == 1
+
+
+def test_the_stamp_follows_the_source_and_not_its_times(tmp_path, monkeypatch):
+    def stamp_of_a_copy(name, added=""):
+        copy = tmp_path / name
+        package = Path(lowlite.__file__).parent
+        shutil.copytree(
+            package, copy, ignore=shutil.ignore_patterns("*.pyc"), copy_function=shutil.copyfile
+        )
+        with open(copy / "limits.py", "a") as file:
+            file.write(added)
+        monkeypatch.setattr(disk, "__file__", str(copy / "runtime" / "cache.py"))
+        return disk.source_stamp.__wrapped__()
+
+    assert stamp_of_a_copy("one") == stamp_of_a_copy("two") != stamp_of_a_copy("three", "\n")
+
+
+@pytest.mark.skipif(not os.path.isdir("/dev/fd"), reason="it counts the open files there")
+def test_entries_keep_no_file_open(cache):
+    DiskCache([]).write("key", np.arange(100_000))
+    before = len(os.listdir("/dev/fd"))
+    entries = [DiskCache([]).read("key") for _ in range(20)]
+    assert len(os.listdir("/dev/fd")) <= before
+    assert {entry[-1] for entry in entries} == {99_999}

@@ -17,7 +17,6 @@ from hypothesis import strategies as st
 from support import assert_close, assert_telling, invoke, litert, random_inputs
 
 import lowlite
-from lowlite.codegen.target import host_target
 from lowlite.runtime import litert_abi as abi
 from lowlite.runtime.delegation import host
 from lowlite.runtime.delegation.partition import trampoline
@@ -395,7 +394,7 @@ def test_one_delegate_serves_subclasses_on_several_threads(rng):
 
 def test_an_interpreter_keeps_its_trampoline_if_the_cache_does_not(rng):
     interpreter = delegated(model := perceptron(rng))
-    code = weakref.ref(trampoline(host_target()))
+    code = weakref.ref(trampoline())
     trampoline.cache_clear()
     assert code() is not None
     assert_runs_as_litert(interpreter, model, random_inputs(model, rng))

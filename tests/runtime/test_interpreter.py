@@ -14,7 +14,7 @@ from support import invoke, litert
 
 from lowlite import Builder, Interpreter, OpResolverType
 from lowlite.errors import ExecutionError, InputError, UnsupportedError
-from lowlite.runtime import profile
+from lowlite.runtime.profiling import profile
 
 X = np.ones((1, 4), np.float32)
 

@@ -89,8 +89,8 @@ def test_any_order_of_paths_with_little_room(cache, monkeypatch):
     monkeypatch.setattr(library, "MAX_CODE_BYTES", 2**20)
     monkeypatch.setattr(library, "MAX_SEGMENT_BYTES", 2**15)
     monkeypatch.setattr(disk, "MAX_BYTES", 2**20)
-    model = programs.growing()
-    it = Interpreter(model)
+    (model := programs.growing()).save("growing.tflite")
+    it = Interpreter("growing.tflite")
 
     @settings(max_examples=25)
     @given(st.integers(1, 2), st.integers(0, 4))

@@ -11,8 +11,8 @@ from random_graphs import random_graph
 from support import assert_close, litert, native, random_inputs
 
 import lowlite
+from lowlite.codegen import target
 from lowlite.compiler.arena import OVERREAD_BYTES
-from lowlite.runtime import library
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="guard pages need mprotect")
 
@@ -21,8 +21,10 @@ pytestmark = pytest.mark.skipif(os.name != "posix", reason="guard pages need mpr
 @pytest.mark.parametrize("instruction_set", ["portable", "avx2", "avx512-vnni"])
 @pytest.mark.parametrize("dtype", ["float32", "int8"])
 def test_kernels_stay_inside_their_buffers(side, instruction_set, dtype, rng, monkeypatch):
+    chosen = target_for(instruction_set)
     monkeypatch.setenv("LOWLITE_GUARD", side)
-    monkeypatch.setattr(library, "host_target", lambda: target_for(instruction_set))
+    monkeypatch.setenv("LOWLITE_CPU", instruction_set)  # which keeps their code apart
+    monkeypatch.setattr(target, "host_target", lambda: chosen)
     model = random_graph(rng, dtype, 6)
     inputs = random_inputs(model, rng)
     assert_close(native(model, inputs, exact=True), litert(model, inputs))

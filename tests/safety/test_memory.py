@@ -1,3 +1,4 @@
+import mmap
 import tracemalloc
 from pathlib import Path
 
@@ -41,12 +42,17 @@ def test_weights_go_to_the_cache_without_a_copy(tmp_path, monkeypatch):
     assert np.array_equal(store.read("weights"), weights)
 
 
-@pytest.mark.skipif(not Path("/proc/self/smaps").exists(), reason="it asks Linux what is resident")
-def test_hashing_leaves_the_file_out_of_memory(tmp_path):
+@pytest.mark.skipif(not Path("/proc/self/statm").exists(), reason="it asks Linux what is resident")
+def test_a_warm_start_does_not_hold_the_weights_of_the_file(tmp_path):
+    def resident():
+        return int(Path("/proc/self/statm").read_text().split()[1]) * mmap.PAGESIZE
+
     b = lowlite.Builder()
-    y = b.op("ADD", [b.input((1,)), np.ones(2**22, np.float32)], b.tensor(()))
+    y = b.op("ADD", [b.input((1,)), np.ones(2**23, np.float32)], b.tensor(()))
     b.build(y).save(path := tmp_path / "large.tflite")
-    interpreter = lowlite.Interpreter(path)
-    mapping = Path("/proc/self/smaps").read_text().split(str(path))[1].split()
-    assert int(mapping[mapping.index("Rss:") + 1]) * 1024 < path.stat().st_size / 4
-    assert interpreter.get_input_details()
+    cold, before = lowlite.Interpreter(path), resident()
+    warm = lowlite.Interpreter(path)
+    assert resident() - before < path.stat().st_size / 4
+    assert all(
+        (it.get_tensor(it._get_op_details(0)["inputs"][1]) == 1).all() for it in (cold, warm)
+    )

@@ -15,7 +15,7 @@ from numpy.typing import DTypeLike
 
 import lowlite
 from lowlite.errors import Error, ExecutionError, InputError
-from lowlite.system import peak_memory
+from lowlite.system.pages import peak_memory
 
 
 def require_litert() -> None:

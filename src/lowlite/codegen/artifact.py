@@ -29,7 +29,7 @@ class KernelInfo:
 
 @dataclass(frozen=True)
 class Artifact:
-    code: tuple[bytes, ...]  # object files, the entry's first
+    code: bytes  # an image, or for export an object file
     constants: np.ndarray  # uint8; like the arena, aligned to 64 bytes when it runs
     arena_bytes: int
     inputs: tuple[Slot, ...]

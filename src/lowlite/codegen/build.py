@@ -1,15 +1,16 @@
-"""The whole back end: a static program in, object files and their constants out."""
+"""The whole back end: a static program in, an image and its constants out."""
 
 from collections.abc import Sequence
 from functools import partial
 
 from llvmlite import binding as llvm
 
-from lowlite.codegen.artifact import Artifact, Slot
+from lowlite.codegen.artifact import ENTRY, Artifact, Slot
 from lowlite.codegen.background import Job, background
 from lowlite.codegen.isa import INSTRUCTION_SETS
-from lowlite.codegen.module import COUNTER_BYTES, Module, module_text
-from lowlite.codegen.sharing import team_functions
+from lowlite.codegen.linking import link
+from lowlite.codegen.module import COUNTER_BYTES, Module
+from lowlite.codegen.sharing import team_texts
 from lowlite.codegen.target import Target
 from lowlite.compiler.plan import Buffer, kernels_in
 from lowlite.compiler.planner import plan_program
@@ -18,7 +19,12 @@ from lowlite.ir import Program
 
 
 def build(
-    program: Program, target: Target, profile: bool = False, threads: bool = False, guard: str = ""
+    program: Program,
+    target: Target,
+    profile: bool = False,
+    threads: bool = False,
+    guard: str = "",
+    flushes: bool = False,
 ) -> Artifact:
     isa = INSTRUCTION_SETS[target.instruction_set]
     plan = plan_program(program, isa.machine)
@@ -32,10 +38,10 @@ def build(
             batches.append(start(partial(_compiled, text, machine)))
 
         module = Module(plan.steps, isa, threads, arena.size if profile else None, guard, send)
-        text, constants = module.text(), module.constants()
+        text, constants = module.text(target, flushes), module.constants()
         kernels = [batch() for batch in batches]
     return Artifact(
-        code=(_compiled(text, machine), *kernels),
+        code=link([_compiled(text, machine), *kernels], ENTRY),
         constants=constants,
         arena_bytes=arena.size + COUNTER_BYTES * count,
         inputs=slots(plan.inputs),
@@ -50,17 +56,14 @@ def build(
     )
 
 
-def build_team(target: Target) -> bytes:
-    """The code that a team of threads runs between kernels."""
-    isa = INSTRUCTION_SETS[target.instruction_set]
-    functions = team_functions(isa)
-    definitions = [f"define void @{name}{b.text()}" for name, b in functions.items()]
-    declarations = {text: None for b in functions.values() for text in b.declarations}
-    return object_file(module_text(definitions, declarations, isa.machine.vector_bytes), target)
+def build_team(target: Target) -> tuple[bytes, bytes]:
+    """The code that a team of threads runs between kernels: the caller's, and the workers'."""
+    share, serve = (image_of(text, target) for text in team_texts(target))
+    return share, serve
 
 
-def object_file(text: str, target: Target) -> bytes:
-    return _compiled(text, target.machine())
+def image_of(text: str, target: Target) -> bytes:
+    return link([_compiled(text, target.machine())], ENTRY)
 
 
 def _compiled(text: str, machine: llvm.TargetMachine) -> bytes:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
@@ -127,7 +127,7 @@ class Builder:
         return Vector(self, name, dtype, lanes, defined_at)
 
     def call(self, name: str, arguments: Sequence[Vector], dtype: DTypeLike, lanes: int) -> Vector:
-        """A pure function: an intrinsic, or one from the C library."""
+        """A pure intrinsic."""
         result = vector_type(np.dtype(dtype), lanes)
         self.declare(result, name, [x.type for x in arguments])
         instruction = f"call {result} @{name}({', '.join(map(str, arguments))})"
@@ -323,7 +323,9 @@ class Builder:
         with self.when(condition):
             self.line(f"ret i32 {status}\n{self._label()}:")
 
-    def invoke(self, function: str | Pointer, *arguments: str | Pointer | Vector) -> None:
+    def invoke(
+        self, function: str | Pointer, *arguments: str | Pointer | Vector, convention: str = "ccc"
+    ) -> None:
         """Call for its effect a function of this module, by name, or one at an address."""
 
         def typed(x: str | Pointer | Vector) -> str:
@@ -335,7 +337,8 @@ class Builder:
                 else str(x)
             )
 
-        self.line(f"call void {typed(function)[4:]}({', '.join(map(typed, arguments))})")
+        callee = typed(function).removeprefix("ptr ")
+        self.line(f"call {convention} void {callee}({', '.join(map(typed, arguments))})")
 
     def ticks(self, counter: str) -> Vector:
         self.declare("i64", counter, [])
@@ -356,3 +359,14 @@ class Builder:
     def as_pointer(self, address: Vector) -> Pointer:
         depth = len(self.scopes) - 1
         return Pointer(self._define(f"inttoptr {address} to ptr", depth), depth)
+
+
+def module_text(functions: Iterable[str], declarations: Iterable[str], vector_bytes: int) -> str:
+    """Windows has no red zone, and grows a stack only a page at a time."""
+    bits = 8 * vector_bytes
+    attributes = (
+        f'attributes #0 = {{ noinline nounwind "no-builtins" "no-jump-tables"="true" '
+        'noredzone "probe-stack"="inline-asm" '
+        f'"min-legal-vector-width"="{bits}" "prefer-vector-width"="{bits}" }}'
+    )
+    return "\n".join([*functions, *declarations, attributes])

@@ -6,17 +6,23 @@ from collections.abc import Callable
 import numpy as np
 
 from lowlite import ir
-from lowlite.codegen import transcendental
-from lowlite.codegen.vector import Vector, join
+from lowlite.codegen.isa import InstructionSet
+from lowlite.codegen.maths import float32, float64, rounding, trigonometry
+from lowlite.codegen.maths.power import power
+from lowlite.codegen.vector import Vector
 
 FLOAT32 = np.dtype(np.float32)
+ROUNDING_INTRINSICS = {"floor": "floor", "ceil": "ceil", "round": "rint"}
 
 
-def apply(function: str, *operands: Vector) -> Vector:
-    dtype = operands[0].dtype
+def apply(name: str, *operands: Vector, isa: InstructionSet | None = None) -> Vector:
+    """With an `isa`, its own instructions are used where it has them."""
+    function, dtype = FUNCTIONS[name], operands[0].dtype
+    if isa and isa.has_rounding and name in ROUNDING_INTRINSICS:
+        function = operator.methodcaller("intrinsic", ROUNDING_INTRINSICS[name])
     if not is_half(dtype):
-        return FUNCTIONS[function](*operands)
-    result = FUNCTIONS[function](*map(widen_half, operands))
+        return function(*operands)
+    result = function(*map(widen_half, operands))
     return convert(result, dtype) if result.dtype == FLOAT32 else result
 
 
@@ -42,8 +48,7 @@ def _truncate(x: Vector, dtype: np.dtype) -> Vector:
     return (~(x >= beyond)).select(whole, limits.max)
 
 
-# 16-bit floats convert by integer arithmetic, as not every CPU has an instruction for it and a
-# Python process need not have the compiler's helper functions.
+# 16-bit floats convert by integer arithmetic, as not every CPU has an instruction for it.
 HALF_REBIAS = (127 - 15) << 23
 SMALLEST_NORMAL_HALF = np.float32(2**-14)
 
@@ -89,7 +94,9 @@ def _divide(x: Vector, y: Vector) -> Vector:
 
 
 def _remainder(x: Vector, y: Vector) -> Vector:
-    return x % y if x.dtype.kind == "f" else y.differs(0).select(x % _safe_divisor(x, y), x)
+    if x.dtype.kind == "f":
+        return rounding.remainder(x, y)
+    return y.differs(0).select(x % _safe_divisor(x, y), x)
 
 
 def _shift(shift: Callable[[Vector, Vector], Vector]) -> Callable[[Vector, Vector], Vector]:
@@ -102,20 +109,8 @@ def _shift(shift: Callable[[Vector, Vector], Vector]) -> Callable[[Vector, Vecto
     return shifted
 
 
-def _from_library(name: str) -> Callable[..., Vector]:
-    """The C library's function, a lane at a time."""
-
-    def call(x: Vector, *others: Vector) -> Vector:
-        operands, function = x.matched(*others), name + "f" * (x.dtype == FLOAT32)
-        lanes = ([operand.lane(i) for operand in operands] for i in range(operands[0].lanes))
-        return join([x.builder.call(function, arguments, x.dtype, 1) for arguments in lanes])
-
-    return call
-
-
-def _own(name: str, in_float64: Callable[[Vector], Vector] | None = None) -> Callable[..., Vector]:
-    ours, other = getattr(transcendental, name), in_float64 or _from_library(name)
-    return lambda x: ours(x) if x.dtype == FLOAT32 else other(x)
+def _by_width(name: str) -> Callable[[Vector], Vector]:
+    return lambda x: getattr(float32 if x.dtype == FLOAT32 else float64, name)(x)
 
 
 FUNCTIONS: dict[str, Callable[..., Vector]] = {
@@ -128,19 +123,15 @@ FUNCTIONS: dict[str, Callable[..., Vector]] = {
     "minimum": Vector.minimum,
     "negate": operator.neg,
     "abs": abs,
-    "floor": lambda x: x.intrinsic("floor"),
-    "ceil": lambda x: x.intrinsic("ceil"),
-    "round": lambda x: x.intrinsic("rint"),
+    "floor": rounding.floor,
+    "ceil": rounding.ceil,
+    "round": rounding.nearest,
     "sqrt": lambda x: x.intrinsic("sqrt"),
-    "exp": _own("exp"),
-    "log": _own("log"),
-    "tanh": _own("tanh"),
-    "erf": _own("erf"),
-    "logistic": _own("logistic", lambda x: 1 / (_from_library("exp")(-x) + 1)),
-    "sin": _from_library("sin"),
-    "cos": _from_library("cos"),
-    "power": _from_library("pow"),
-    "atan2": _from_library("atan2"),
+    **{name: _by_width(name) for name in ("exp", "log", "tanh", "erf", "logistic")},
+    "sin": trigonometry.sin,
+    "cos": trigonometry.cos,
+    "atan2": trigonometry.atan2,
+    "power": power,
     "and": operator.and_,
     "or": operator.or_,
     "xor": operator.xor,

@@ -64,9 +64,8 @@ class Expressions:
             return self.frame.load(self.frame.kernel.inputs[value], position)
         node = value.node
         if node.primitive in elementwise.FUNCTIONS:
-            return elementwise.apply(
-                node.primitive, *(self.operand(x, position) for x in node.operands)
-            )
+            operands = (self.operand(x, position) for x in node.operands)
+            return elementwise.apply(node.primitive, *operands, isa=self.frame.isa)
         if node.primitive == "iota":
             return elementwise.convert(self.builder.index(position[node["axis"]]), value.dtype)
         x = node.operands[0]

@@ -1,11 +1,12 @@
 """A plan as LLVM text: a function for each distinct kernel, and the entry that calls them."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from lowlite.codegen.artifact import ENTRY, STOPPED, KernelInfo
-from lowlite.codegen.builder import INDEX, Builder, Pointer
+from lowlite.codegen.builder import INDEX, Builder, Pointer, module_text
+from lowlite.codegen.float_modes import FloatMode, float_mode
 from lowlite.codegen.frame import Frame
 from lowlite.codegen.isa import InstructionSet
 from lowlite.codegen.kernels import statements
@@ -14,6 +15,7 @@ from lowlite.codegen.kernels.general import emit_store
 from lowlite.codegen.kernels.product import emit_product
 from lowlite.codegen.kernels.winograd import emit_winograd_inputs, emit_winograd_outputs
 from lowlite.codegen.sharing import emit_sharing
+from lowlite.codegen.target import Target
 from lowlite.codegen.vector import BOOL, Vector, join
 from lowlite.compiler.arena import ALIGNMENT
 from lowlite.compiler.costs import estimated_cycles
@@ -39,6 +41,7 @@ STATEMENTS = {
 SHARED_CYCLES = 8_000
 # Each thread's share comes in pieces, so that one which is late or slow can be helped out.
 PIECE_CYCLES, MOST_PIECES = 100_000, 4
+INT32 = np.dtype(np.int32)
 COUNTER_BYTES = 2 * INDEX.itemsize
 BATCH_CHARACTERS = 200_000  # enough of LLVM's time to repay a module of their own
 
@@ -54,15 +57,6 @@ def emit_kernel(frame: Frame) -> None:
     else:
         for store in kernel.stores:
             emit_store(frame, store)
-
-
-def module_text(functions: Iterable[str], declarations: Iterable[str], vector_bytes: int) -> str:
-    bits = 8 * vector_bytes
-    attributes = (
-        f'attributes #0 = {{ noinline nounwind "no-builtins" "no-jump-tables"="true" '
-        f'"min-legal-vector-width"="{bits}" "prefer-vector-width"="{bits}" }}'
-    )
-    return "\n".join([*functions, *declarations, attributes])
 
 
 class Module:
@@ -94,15 +88,25 @@ class Module:
         self._entry, self._arena, _ = self._caller
         self._emit(steps)
 
-    def text(self) -> str:
+    def text(self, target: Target, flushes: bool = False) -> str:
+        """If it `flushes`, subnormal floats count as zero until it returns."""
         inner = (
             f"declare void @{name}{text.partition(' #0')[0]}"
             if text in self._sent
             else f"define internal void @{name}{text}"
             for text, name in self._functions.items()
         )
-        functions = [*inner, f"define i32 @{ENTRY}{self._entry.text('i32 0')}"]
-        return module_text(functions, self._entry.declarations, self.isa.machine.vector_bytes)
+        b, arena, constants = self._new_caller()
+        mode = float_mode(target.triple) if flushes else FloatMode()
+        mode.write(b, (callers := mode.read(b)) | mode.flushing)
+        status = b.effect(f"call i32 @steps(ptr {arena.name}, ptr {constants.name})", INT32)
+        mode.write(b, callers)
+        functions = [
+            f"define {target.convention} i32 @{ENTRY}{b.text(str(status))}",
+            f"define internal i32 @steps{self._entry.text('i32 0')}",
+            *inner,
+        ]
+        return module_text(functions, self._entry.declarations | b.declarations, b.vector_bytes)
 
     def constants(self) -> np.ndarray:
         memory = np.zeros(self.pool.size + ALIGNMENT, np.uint8)
@@ -171,7 +175,7 @@ class Module:
             return b.load(self._pointer(loop.condition), BOOL)
 
         with b.loop_while(goes_on):
-            b.return_when(b.acquire(self._arena, np.dtype(np.int32)).differs(0), STOPPED)
+            b.return_when(b.acquire(self._arena, INT32).differs(0), STOPPED)
             self._emit(loop.body)
 
     def _call(self, kernel: Kernel) -> None:

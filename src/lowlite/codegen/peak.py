@@ -1,10 +1,9 @@
 """Loops of nothing but dot instructions, which show how fast this core can multiply."""
 
 from lowlite.codegen.artifact import ENTRY
-from lowlite.codegen.build import object_file
-from lowlite.codegen.builder import Builder
+from lowlite.codegen.build import image_of
+from lowlite.codegen.builder import Builder, module_text
 from lowlite.codegen.isa import INSTRUCTION_SETS, InstructionSet
-from lowlite.codegen.module import module_text
 from lowlite.codegen.target import Target
 from lowlite.compiler.machine import FLOAT_DOT, WORD_DOT, Dot
 
@@ -35,5 +34,7 @@ def _peak_loop(dot: Dot, isa: InstructionSet, target: Target) -> tuple[bytes, in
                 total.value = isa.dot(dot, total.value, inputs, column)
     for i, total in enumerate(total for row in totals for total in row):
         b.store(b.offset(page, i * size), total.value)
-    text = module_text([f"define void @{ENTRY}{b.text()}"], b.declarations, size)
-    return object_file(text, target), TRIPS * rows * COLUMNS * lanes * dot.depth
+    text = module_text(
+        [f"define {target.convention} void @{ENTRY}{b.text()}"], b.declarations, size
+    )
+    return image_of(text, target), TRIPS * rows * COLUMNS * lanes * dot.depth

@@ -8,9 +8,11 @@ Nobody waits for a thread that has claimed nothing: a run finishes even if no wo
 import numpy as np
 
 from lowlite.codegen import team_layout as at
-from lowlite.codegen.artifact import TEAM_OFFSET
-from lowlite.codegen.builder import INDEX, Builder, Pointer
-from lowlite.codegen.isa import InstructionSet
+from lowlite.codegen.artifact import ENTRY, TEAM_OFFSET
+from lowlite.codegen.builder import INDEX, Builder, Pointer, module_text
+from lowlite.codegen.float_modes import FloatMode, float_mode
+from lowlite.codegen.isa import INSTRUCTION_SETS
+from lowlite.codegen.target import Target
 from lowlite.codegen.vector import Vector
 
 HELP = "lowlite_help"
@@ -24,12 +26,19 @@ def emit_sharing(b: Builder, arena: Pointer, constants: Pointer, task: str, piec
     b.invoke(share, team, task, arena, constants, b.constant(pieces, INDEX))
 
 
-def team_functions(isa: InstructionSet) -> dict[str, Builder]:
-    functions = {name: Builder(isa.machine.vector_bytes) for name in (HELP, at.SHARE, at.SERVE)}
-    _emit_help(functions[HELP])
-    _emit_share(functions[at.SHARE], isa)
-    _emit_serve(functions[at.SERVE], isa)
-    return functions
+def team_texts(target: Target) -> list[str]:
+    """Two modules, whose entries are `share` and `serve`. Only the system calls the second."""
+    vector_bytes = INSTRUCTION_SETS[target.instruction_set].machine.vector_bytes
+    helping, texts = Builder(vector_bytes), []
+    _emit_help(helping, float_mode(target.triple))
+    for emit, convention in ((_emit_share, "ccc"), (_emit_serve, target.convention)):
+        emit(b := Builder(vector_bytes), target)
+        functions = [
+            f"define {convention} void @{ENTRY}{b.text()}",
+            f"define internal void @{HELP}{helping.text()}",
+        ]
+        texts.append(module_text(functions, b.declarations | helping.declarations, vector_bytes))
+    return texts
 
 
 def _field(b: Builder, record: Pointer, offset: int) -> Vector:
@@ -44,14 +53,15 @@ def _seat(b: Builder, team: Pointer, number: Vector) -> Pointer:
     return b.offset(team, number * at.LINE + at.SEATS)
 
 
-def _wait(b: Builder, isa: InstructionSet, team: Pointer, count: Vector) -> None:
+def _wait(b: Builder, target: Target, team: Pointer, count: Vector) -> None:
     """Now and then give the core up: on a busy machine the awaited thread may need it."""
+    isa = INSTRUCTION_SETS[target.instruction_set]
     isa.pause(b)
     with b.when((count % (isa.pauses_before_sleep // YIELDS_BEFORE_SLEEP)).equals(0)):
-        b.invoke(_address_in(b, team, at.YIELD_FUNCTION))
+        b.invoke(_address_in(b, team, at.YIELD_FUNCTION), convention=target.convention)
 
 
-def _emit_help(b: Builder) -> None:
+def _emit_help(b: Builder, mode: FloatMode) -> None:
     """Run pieces until none is left unclaimed, beginning at one's own seat."""
     team, home = b.parameter(is_read_only=False, is_exclusive=False), b.integer_parameter()
     size, one = _field(b, team, at.SIZE), b.constant(1, INDEX)
@@ -65,14 +75,16 @@ def _emit_help(b: Builder) -> None:
             with b.when(left > 0):
                 task, *memory = (_address_in(b, seat, i) for i in (at.TASK, at.ARENA, at.CONSTANTS))
                 pieces = _field(b, seat, at.PIECES)
+                mode.write(b, _field(b, seat, at.FLOAT_MODE))
                 b.invoke(task, *memory, (number + 1) * pieces - left, size * pieces)
                 b.fetch_subtract(b.offset(team, at.UNFINISHED), one)
         visited.value += 1
 
 
-def _emit_share(b: Builder, isa: InstructionSet) -> None:
+def _emit_share(b: Builder, target: Target) -> None:
     team = b.parameter(is_read_only=False, is_exclusive=False)
     job = {offset: b.integer_parameter() for offset in (at.TASK, at.ARENA, at.CONSTANTS, at.PIECES)}
+    job[at.FLOAT_MODE] = float_mode(target.triple).read(b)
     size, zero = _field(b, team, at.SIZE), b.constant(0, INDEX)
     b.release(b.offset(team, at.UNFINISHED), size * job[at.PIECES])
     remaining = b.variable(size)
@@ -83,27 +95,30 @@ def _emit_share(b: Builder, isa: InstructionSet) -> None:
             b.release(b.offset(seat, offset), value)
         with b.when(_field(b, seat, at.IS_ASLEEP).differs(0)):
             b.release(b.offset(seat, at.IS_ASLEEP), zero)
-            b.invoke(_address_in(b, team, at.UNLOCK_FUNCTION), _address_in(b, seat, at.LOCK))
+            unlock = _address_in(b, team, at.UNLOCK_FUNCTION)
+            b.invoke(unlock, _address_in(b, seat, at.LOCK), convention=target.convention)
     b.invoke(HELP, team, zero)
     waited = b.variable(zero)
     with b.loop_while(lambda: _field(b, team, at.UNFINISHED) > 0):
         waited.value += 1
-        _wait(b, isa, team, waited.value)
+        _wait(b, target, team, waited.value)
 
 
-def _emit_serve(b: Builder, isa: InstructionSet) -> None:
+def _emit_serve(b: Builder, target: Target) -> None:
     """Watch one's seat, and sleep on its lock once it has been empty for a while."""
     team, number = b.parameter(is_read_only=False, is_exclusive=False), b.integer_parameter()
+    isa = INSTRUCTION_SETS[target.instruction_set]
     seat, patience = _seat(b, team, number), b.constant(isa.pauses_before_sleep, INDEX)
     left = b.variable(b.constant(0, INDEX))
     with b.loop_while(lambda: b.constant(True, bool)):
         with b.when(left.value.equals(0)):
             b.release(b.offset(seat, at.IS_ASLEEP), b.constant(1, INDEX))
             lock = _address_in(b, team, at.LOCK_FUNCTION)
-            b.invoke(lock, _address_in(b, seat, at.LOCK), b.constant(1, np.int32))
+            arguments = _address_in(b, seat, at.LOCK), b.constant(1, np.int32)
+            b.invoke(lock, *arguments, convention=target.convention)
             left.value = patience
         with b.when(_field(b, seat, at.UNCLAIMED) > 0):
             b.invoke(HELP, team, number)
             left.value = patience
         left.value -= 1
-        _wait(b, isa, team, left.value)
+        _wait(b, target, team, left.value)

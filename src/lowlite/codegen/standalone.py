@@ -12,7 +12,7 @@ from lowlite.compiler.planner import plan_program
 from lowlite.ir import Program
 
 
-def build_standalone(program: Program, target: Target, prefix: str) -> Artifact:
+def build_standalone(program: Program, target: Target, prefix: str, flushes: bool) -> Artifact:
     """Its only symbols are int32 PREFIX_run(void *arena) and void PREFIX_reset(void *arena)."""
     isa = INSTRUCTION_SETS[target.instruction_set]
     plan = plan_program(program, isa.machine)
@@ -20,7 +20,7 @@ def build_standalone(program: Program, target: Target, prefix: str) -> Artifact:
     # HVX has no short loads, so reading the last element of an array reads a whole register.
     slack = isa.machine.vector_bytes
     lines = [
-        module.text(),
+        module.text(target, flushes),
         _data("constants", module.constants().tobytes() + bytes(slack)),
         "define i32 @run(ptr %arena) nounwind {",
         "store i32 0, ptr %arena",  # the flag that stops a loop
@@ -37,12 +37,12 @@ def build_standalone(program: Program, target: Target, prefix: str) -> Artifact:
     machine = target.machine()
     with optimized("\n".join([*lines, "ret void\n}"]), machine) as native:
         entry = native.get_function(ENTRY)
-        entry.name, entry.linkage = "steps", "internal"
+        entry.name, entry.linkage = "entry", "internal"
         for name in ("run", "reset"):
             native.get_function(name).name = f"{prefix}_{name}"
         code = machine.emit_object(native)
     return Artifact(
-        code=(code,),
+        code=code,
         constants=np.zeros(0, np.uint8),
         arena_bytes=plan.arena_bytes + slack,
         inputs=slots(plan.inputs),

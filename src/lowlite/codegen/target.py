@@ -1,14 +1,16 @@
 """Which CPU to generate code for."""
 
 import os
-from dataclasses import dataclass
+import sys
+from dataclasses import dataclass, replace
 from functools import cache
-from pathlib import Path
 
-import llvmlite
 from llvmlite import binding as llvm
 
-from lowlite.errors import InputError
+from lowlite.errors import InputError, UnsupportedError
+from lowlite.system.cpu import linux_description
+
+X86_TRIPLE, ARM_TRIPLE = "x86_64-unknown-linux-gnu", "aarch64-unknown-linux-gnu"
 
 # The x86 instruction sets that have kernels of their own, best first, and what each needs.
 X86_INSTRUCTION_SETS = {
@@ -42,7 +44,6 @@ ARM_CPUS = {
 }
 HEXAGON_CPUS = {"hvx": "hexagonv66"}
 LINUX_ARM_FEATURES = {"asimddp": "dotprod", "i8mm": "i8mm"}  # and LLVM's names for them
-CPU_INFORMATION = Path("/proc/cpuinfo")
 
 
 @dataclass(frozen=True)
@@ -51,17 +52,14 @@ class Target:
     name: str  # LLVM's name for the CPU
     features: str  # additions to and removals from what that name implies
     instruction_set: str
-
-    @property
-    def key(self) -> str:
-        """Differs whenever the generated code could."""
-        return f"{self!r} {llvmlite.__version__}"
+    # Of calls between generated code and the system. Within an image, all are those of `triple`.
+    convention: str = "ccc"
 
     def machine(self) -> llvm.TargetMachine:
         llvm.initialize_all_targets()
         llvm.initialize_all_asmprinters()
         return llvm.Target.from_triple(self.triple).create_target_machine(
-            self.name, self.features, opt=2, reloc="pic", codemodel="small", jit=True
+            self.name, self.features, opt=2, reloc="pic", codemodel="small"
         )
 
 
@@ -79,8 +77,6 @@ def _best(instruction_sets: dict[str, set[str]], present: set[str]) -> str:
 
 
 def named_target(triple: str, name: str, features: str = "") -> Target:
-    if not (_is_arm(triple) or triple.startswith("x86_64")):
-        return Target(triple, name, features, "portable")
     known = _instruction_sets(ARM_CPUS if _is_arm(triple) else X86_CPUS)
     if name not in known:
         raise InputError(f"Unknown CPU {name!r}. Set LOWLITE_CPU to one of: {', '.join(known)}.")
@@ -92,10 +88,10 @@ def named_target(triple: str, name: str, features: str = "") -> Target:
 def device_target(name: str) -> Target:
     """Any CPU that has kernels. Objects are ELF, but for a Mac."""
     if name in _instruction_sets(X86_CPUS):
-        return named_target("x86_64-unknown-linux-gnu", name)
+        return named_target(X86_TRIPLE, name)
     if name in _instruction_sets(ARM_CPUS):
         is_mac = name.startswith("apple-m")
-        return named_target("arm64-apple-macos11" if is_mac else "aarch64-unknown-linux-gnu", name)
+        return named_target("arm64-apple-macos11" if is_mac else ARM_TRIPLE, name)
     if name in _instruction_sets(HEXAGON_CPUS):
         return Target("hexagon-unknown-elf", name, "+hvxv66,+hvx-length128b", "hvx")
     families = {"x86": X86_CPUS, "Arm": ARM_CPUS, "Hexagon": HEXAGON_CPUS}
@@ -112,20 +108,29 @@ def _arm_target(triple: str, name: str, instruction_set: str) -> Target:
 
 def _arm_features(name: str) -> set[str]:
     """LLVM leaves these out of an Arm host's features. Linux lists them; elsewhere, go by name."""
-    if not CPU_INFORMATION.exists():
+    if not (listed := linux_description().get("Features", "").split()):
         return ARM_INSTRUCTION_SETS[_instruction_sets(ARM_CPUS).get(name, "neon")]
-    listed = CPU_INFORMATION.read_text().split()
     return {feature for word, feature in LINUX_ARM_FEATURES.items() if word in listed}
 
 
 def host_target() -> Target:
     """This machine, or as much of it as the CPU named in LOWLITE_CPU has."""
-    return _host_target(os.environ.get("LOWLITE_CPU", ""))
+    target = _host_target(os.environ.get("LOWLITE_CPU", ""))
+    is_win64 = sys.platform == "win32" and target.triple == X86_TRIPLE
+    return replace(target, convention="win64cc") if is_win64 else target
+
+
+def _host_triple() -> str:
+    """Images are ELF on every system, and follow Linux's rules inside."""
+    own = llvm.get_process_triple()
+    if not (_is_arm(own) or own.startswith("x86_64")):
+        raise UnsupportedError(f"lowlite runs models on x86-64 and 64-bit Arm, and this is {own}.")
+    return ARM_TRIPLE if _is_arm(own) else X86_TRIPLE
 
 
 @cache
 def _host_target(name: str) -> Target:
-    triple, own_name = llvm.get_process_triple(), llvm.get_host_cpu_name()
+    triple, own_name = _host_triple(), llvm.get_host_cpu_name()
     try:
         features = llvm.get_host_cpu_features()
     except RuntimeError:  # on some systems LLVM knows the CPU only by its name

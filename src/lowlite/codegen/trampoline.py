@@ -8,10 +8,9 @@ from ctypes import sizeof
 import numpy as np
 
 from lowlite.codegen.artifact import ENTRY
-from lowlite.codegen.build import object_file
-from lowlite.codegen.builder import INDEX, Builder, Pointer
+from lowlite.codegen.build import image_of
+from lowlite.codegen.builder import INDEX, Builder, Pointer, module_text
 from lowlite.codegen.isa import INSTRUCTION_SETS
-from lowlite.codegen.module import module_text
 from lowlite.codegen.target import Target
 from lowlite.codegen.trampoline_layout import MISFIT, Call, Copies, Copy, HostLayout
 from lowlite.codegen.vector import Vector
@@ -24,7 +23,7 @@ def build_trampoline(host: HostLayout, target: Target) -> bytes:
     b = Builder(INSTRUCTION_SETS[target.instruction_set].machine.vector_bytes)
     _emit_invoke(b, host)
     definition = f"define i32 @{ENTRY}{b.text('i32 0')}"
-    return object_file(module_text([definition], b.declarations, b.vector_bytes), target)
+    return image_of(module_text([definition], b.declarations, b.vector_bytes), target)
 
 
 def _emit_invoke(b: Builder, host: HostLayout) -> None:
@@ -48,10 +47,10 @@ def _emit_invoke(b: Builder, host: HostLayout) -> None:
             misfits = field(tensor, host.tensor_bytes).differs(size) | data.equals(0)
             fail_when(misfits, b.constant(MISFIT, _STATUS))
             ours, theirs = follow(copy, Copy.address.offset), b.as_pointer(data)
-            b.invoke("memcpy", *((ours, theirs) if is_inward else (theirs, ours)), size)
+            ends = (ours, theirs) if is_inward else (theirs, ours)
+            b.invoke(follow(call, Call.memcpy.offset), *ends, size)
             done.value += 1
 
-    b.declare("void", "memcpy", ["ptr", "ptr", "i64"])
     context, node = (b.parameter(is_read_only=False, is_exclusive=False) for _ in range(2))
     call, tensors = follow(node, host.node_user_data), follow(context, host.context_tensors)
     copy_all(Call.inputs.offset, is_inward=True)

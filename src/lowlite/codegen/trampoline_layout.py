@@ -26,6 +26,7 @@ class Call(Structure):
         ("arena", c_void_p),
         ("constants", c_void_p),
         ("fail", Fail),
+        ("memcpy", c_void_p),
         ("inputs", Copies),
         ("outputs", Copies),
     )

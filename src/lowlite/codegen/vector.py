@@ -93,7 +93,7 @@ class Vector:
     # Integer division truncates, and the caller must rule out the divisors that trap.
     __truediv__ = _arithmetic("sdiv", "udiv", "fdiv")
     __rtruediv__ = _arithmetic("sdiv", "udiv", "fdiv", reflected=True)
-    __mod__ = _arithmetic("srem", "urem", "frem")
+    __mod__ = _arithmetic("srem", "urem")
     __and__ = _arithmetic("and", "and")
     __or__ = _arithmetic("or", "or")
     __xor__ = _arithmetic("xor", "xor")
@@ -116,6 +116,12 @@ class Vector:
         if self.dtype.kind == "f":
             return self.intrinsic("fabs")
         return self.maximum(-self) if self.dtype.kind == "i" else self
+
+    def any(self) -> Vector:
+        """Whether some lane is true, as a scalar."""
+        if self.lanes == 1:
+            return self
+        return self.builder.call(f"llvm.vector.reduce.or.v{self.lanes}i1", [self], BOOL, 1)
 
     def select(self, if_true: Vector, if_false: Any) -> Vector:
         x, y, condition = if_true.matched(if_false, self)

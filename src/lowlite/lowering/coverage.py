@@ -12,6 +12,11 @@ from lowlite.model.calls import reachable
 _MOST_PLACES_SHOWN = 20
 
 
+def is_supported(model: Model, graph: int) -> bool:
+    graphs = (model.graphs[number] for number in reachable(model, [graph], skips=is_annotated))
+    return all(name_of(operator) in LOWERINGS for each in graphs for operator in each.operators)
+
+
 def require_supported(model: Model, entries: Iterable[int]) -> None:
     """Look through the graphs `entries` and all that they call."""
     places: dict[str, list[str]] = defaultdict(list)

@@ -14,6 +14,7 @@ from lowlite.errors import Error, ExecutionError, UnsupportedError
 from lowlite.ir.extent import least_elements
 from lowlite.limits import MAX_ELEMENTS, MAX_RANK
 from lowlite.lowering.context import Context
+from lowlite.lowering.coverage import is_supported
 from lowlite.lowering.operation import Operand, Operation, lower_operation
 from lowlite.lowering.sizes import Sizes, as_update
 from lowlite.model import Model, Tensor
@@ -65,7 +66,8 @@ class Scope:
             lambda so_far: ir.evaluate(replace(so_far, outputs=so_far.outputs[:1]), [])[0],
         )
         for body in dict.fromkeys(bodies):
-            scope.call(body, [])
+            if is_supported(self.model, body):  # if not, neither is any graph that calls it
+                scope.call(body, [])
         states = ir.Program([], [], list(scope.states.values()))
         context.initial.update(zip(scope.states, ir.evaluate(states, []), strict=True))
 

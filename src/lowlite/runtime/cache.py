@@ -1,32 +1,39 @@
-"""The disk cache. It holds code that will be run, so it trusts only what its user alone can write.
+"""The cache. It holds code that will be run, so it trusts only what its user alone can write.
 
-An entry is a checksum, the length of a JSON document, the document, and then the arrays that it
-refers to, aligned so that they can be used where they are mapped. Any trouble is a miss.
+An entry on disk is a checksum, the length of a JSON document, the document, and then the arrays
+that it refers to, aligned so that they can be used where they are mapped. Any trouble is a miss.
 """
 
 import dataclasses
 import hashlib
 import json
 import math
-import mmap
 import os
 import struct
+import threading
 import zlib
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
+from cachetools import LRUCache
 
 from lowlite.files import write_atomically
 from lowlite.model.elements import dtype_of
-from lowlite.system import cache_folder, is_private
+from lowlite.system.cpu import cpu_identity
+from lowlite.system.forks import delaying_forks
+from lowlite.system.pages import map_file
+from lowlite.system.trust import is_private
 from lowlite.version import __version__
 
 MAX_BYTES = 2**32
+MAX_MEMORY_BYTES = 2**28
 ALIGNMENT = 64
+
+_Entry = TypeVar("_Entry")
 
 _HEADER = struct.Struct("<IQ")
 _LEAST_CHARGE = 2**16  # for each entry, which bounds their number too
@@ -37,17 +44,55 @@ def digest(*parts: object) -> str:
     return hashlib.sha256(repr(parts).encode()).hexdigest()
 
 
+def host_stamp() -> str:
+    """Differs whenever the code for one program could: by lowlite's source, and by the CPU."""
+    return digest(source_stamp(), cpu_identity(), os.environ.get("LOWLITE_CPU", ""))
+
+
 @cache
-def build_stamp() -> str:
-    """Differs between versions, and between edits of one checkout."""
-    package = Path(__file__).parent.parent
-    files = [
-        (name, (status := os.stat(os.path.join(folder, name))).st_mtime_ns, status.st_size)
-        for folder, _, names in os.walk(package)
-        for name in names
-        if name.endswith((".py", ".json"))
-    ]
-    return digest(__version__, sorted(files))
+def source_stamp() -> str:
+    """By content, which a copy of the package keeps, and which each edit of a checkout changes."""
+    package, checksums = os.path.dirname(os.path.dirname(__file__)), []
+    for folder, inner, names in os.walk(package):
+        inner[:] = [name for name in inner if name != "__pycache__"]
+        for name in names:
+            if name.endswith((".py", ".json")):
+                with open(os.path.join(folder, name), "rb", buffering=0) as file:
+                    checksums.append((name, zlib.crc32(file.read())))
+    return digest(__version__, sorted(checksums))
+
+
+def cache_folder() -> Path:
+    if chosen := os.environ.get("LOWLITE_CACHE"):
+        return Path(chosen)
+    from platformdirs import user_cache_path
+
+    return user_cache_path("lowlite", appauthor=False)
+
+
+def cached(name: str, make: Callable[[], _Entry]) -> _Entry:
+    """Code that belongs to no model, kept on disk so that a warm start needs no compiler."""
+    disk, key = DiskCache([]), digest(host_stamp(), name)
+    if (entry := disk.read(key)) is None:
+        with delaying_forks():
+            disk.write(key, entry := make())
+    return entry
+
+
+class MemoryCache:
+    """Stands in for the disk, for models that must leave nothing there. The process has one."""
+
+    def __init__(self) -> None:
+        self._entries: LRUCache[str, Any] = LRUCache(MAX_MEMORY_BYTES, _size_of)
+        self._lock = threading.Lock()
+
+    def read(self, key: str) -> Any:
+        with delaying_forks(), self._lock:
+            return self._entries.get(key)
+
+    def write(self, key: str, entry: object) -> None:
+        with delaying_forks(), self._lock, suppress(ValueError):  # which means too large
+            self._entries[key] = entry
 
 
 class DiskCache:
@@ -63,12 +108,12 @@ class DiskCache:
         """The entry, whose arrays are read-only views of the file, or None."""
         path = self.folder / key
         try:
-            if not is_private(self.folder.stat()):
+            if not is_private(self.folder, self.folder.stat()):
                 return None
             with open(path, "rb") as file:
-                if not is_private(os.fstat(file.fileno())):
+                if not is_private(path, os.fstat(file.fileno())):
                     return None
-                content = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+                content = map_file(file)
             checksum, length = _HEADER.unpack_from(content)
         except (OSError, ValueError, struct.error):
             return None
@@ -89,7 +134,7 @@ class DiskCache:
         header = _HEADER.pack(_checksum(key, len(document), body), len(document))
         with suppress(OSError):
             self.folder.mkdir(0o700, parents=True, exist_ok=True)
-            if is_private(self.folder.stat()):
+            if is_private(self.folder, self.folder.stat()):
                 self._make_room(size)
                 write_atomically(self.folder / key, [header, *body], 0o600)
 
@@ -126,13 +171,13 @@ class _Arrays:
 
     def __init__(self) -> None:
         self.pieces: list[Any] = []
-        self._size = 0
+        self.size = 0
 
     def add(self, content: bytes | np.ndarray) -> int:
         """The offset that it will have."""
-        offset = _aligned(self._size)
-        self.pieces += [bytes(offset - self._size), content]
-        self._size = offset + len(content)
+        offset = _aligned(self.size)
+        self.pieces += [bytes(offset - self.size), content]
+        self.size = offset + len(content)
         return offset
 
 
@@ -152,6 +197,11 @@ def _encode(item: Any, arrays: _Arrays) -> Any:
     return {"dtype": item.dtype.name, "shape": item.shape, "offset": offset}
 
 
+def _size_of(entry: object) -> int:
+    _encode(entry, arrays := _Arrays())
+    return max(arrays.size, _LEAST_CHARGE)
+
+
 def _aligned(size: int) -> int:
     return size + -size % ALIGNMENT
 
@@ -162,3 +212,6 @@ def _checksum(key: str, length: int, body: Iterable[Any]) -> int:
     for piece in body:
         checksum = zlib.crc32(piece, checksum)
     return checksum
+
+
+IN_MEMORY = MemoryCache()

@@ -65,8 +65,9 @@ def _level_details(level: Level) -> Details:
     return {"format": 1, "array_segments": segments, "array_indices": indices}
 
 
-def operator_details(graph: Graph) -> list[Details]:
+def operator_details(graph: Graph, nodes: Sequence[int] | None = None) -> list[Details]:
     indices = {None: -1} | {tensor: index for index, tensor in enumerate(graph.tensors)}
+    nodes = range(len(graph.operators)) if nodes is None else nodes
     return [
         {
             "index": index,
@@ -76,5 +77,5 @@ def operator_details(graph: Graph) -> list[Details]:
             "operand_types": [_scalar_type(tensor) for tensor in operator.inputs if tensor],
             "result_types": [_scalar_type(tensor) for tensor in operator.outputs],
         }
-        for index, operator in enumerate(graph.operators)
+        for index, operator in ((index, graph.operators[index]) for index in nodes)
     ]

@@ -8,10 +8,9 @@ from functools import partial
 import numpy as np
 
 from lowlite.codegen.artifact import TEAM_OFFSET, Artifact, Slot
-from lowlite.codegen.loader import load_code
-from lowlite.codegen.target import Target
 from lowlite.errors import ExecutionError
 from lowlite.model.elements import dtype_of
+from lowlite.runtime.image import Image
 from lowlite.runtime.memory import aligned, aligned_zeros
 from lowlite.runtime.pacing import Pacer
 from lowlite.runtime.threads import Team
@@ -20,8 +19,8 @@ from lowlite.runtime.threads import Team
 class Executable:
     """`inputs`, `outputs` and `states` are views of the arena. `enter()` gives a run's status."""
 
-    def __init__(self, artifact: Artifact, target: Target, team: Team | None = None) -> None:
-        self._code = load_code(artifact.code, target)
+    def __init__(self, artifact: Artifact, team: Team | None = None) -> None:
+        self._code = Image(artifact.code)
         self._constants = aligned(artifact.constants, artifact.constant_guards)
         self._arena = aligned_zeros(artifact.arena_bytes, artifact.arena_guards)
         self._failures, self.kernels = artifact.failures, artifact.kernels
@@ -30,7 +29,7 @@ class Executable:
         self.states = [self._view(slot) for slot in artifact.states]
         self.counters = self._view(artifact.counters or Slot(0, "uint64", (0, 2)))
         self.stop_flag = self._arena[:4].view(np.int32)
-        self.size = sum(map(len, artifact.code)) + self._constants.size + self._arena.size
+        self.size = len(artifact.code) + self._constants.size + self._arena.size
         self.addresses = self._code.entry, self._arena.ctypes.data, self._constants.ctypes.data
         # With no declared argument types, ctypes passes ready-made pointers without converting.
         addresses = map(ctypes.c_void_p, self.addresses[1:])

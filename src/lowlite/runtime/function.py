@@ -1,6 +1,7 @@
 """A model as a plain function of arrays."""
 
 import threading
+import weakref
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,6 +14,8 @@ from lowlite.model.storage import storage_dtype
 from lowlite.runtime.arguments import as_array, check_threads, shape_error, typed_array
 from lowlite.runtime.library import Library
 from lowlite.runtime.session import PreparationError, Session
+from lowlite.runtime.source import Source
+from lowlite.system.forks import after_fork, delaying_forks
 
 
 def compile(model: ModelSource, threads: int | None = None, exact: bool = False) -> "Function":
@@ -21,34 +24,42 @@ def compile(model: ModelSource, threads: int | None = None, exact: bool = False)
     With `exact`, integer results are bit for bit those of LiteRT's reference kernels.
     """
     check_threads(threads, "threads")
-    function = Function(model, exact, Library(threads))
+    function = Function(_library(model, exact, threads))
     function._prepare()
     return function
+
+
+def _library(model: ModelSource, exact: bool, threads: int | None) -> Library:
+    with delaying_forks():
+        return Library(Source(model), bool(exact), threads)
 
 
 class Function:
     """Variables carry over from call to call, and into pickles. Threads take turns."""
 
-    def __init__(self, model: ModelSource, exact: bool, library: Library) -> None:
-        self._session = Session(model, exact, library=library)
+    def __init__(self, library: Library) -> None:
+        self._session = Session(library)
         self._runner = self._session.runner(0)
         self._lock = threading.Lock()
+        _FUNCTIONS.add(self)
         self._names = {tensor.name: tensor for tensor in self._runner.graph.inputs}
         for signature in self._session.model.signatures:
             self._names |= signature.inputs if signature.graph == 0 else {}
 
     def _prepare(self) -> None:
         """Compile now, unless the declared shapes are only placeholders."""
-        if not any(-1 in (x.shape_signature or ())[1:] for x in self._runner.graph.inputs):
+        signatures = [x.shape_signature or () for x in self._runner.graph.inputs]
+        # An open first axis is usually a batch of 1, unless it is the only axis.
+        if not any(-1 in sizes[1:] or sizes == (-1,) for sizes in signatures):
             self._runner.allocate()
 
     def __call__(self, /, *by_position: ArrayLike, **by_name: ArrayLike) -> Any:
         runner, arrays = self._runner, self._arrays(by_position, by_name)
         with self._lock:
-            self._follow({tensor: array.shape for tensor, array in arrays.items()})
-            for tensor, array in arrays.items():
-                runner.array(tensor)[...] = array
-            runner.run()
+            try:
+                runner.call(arrays)
+            except PreparationError as error:
+                raise _blamed_on_shapes(error, arrays) from None
             outputs = tuple(runner.array(tensor).copy() for tensor in runner.graph.outputs)
         return outputs[0] if len(outputs) == 1 else outputs
 
@@ -66,35 +77,39 @@ class Function:
             )
         return {tensor: _as_input(value, tensor) for tensor, value in given.items()}
 
-    def _follow(self, shapes: dict[Tensor, tuple[int, ...]]) -> None:
-        for tensor, shape in shapes.items():
-            self._runner.resize(tensor, shape)
-        try:
-            self._runner.allocate()
-        except PreparationError as error:
-            for tensor, shape in shapes.items():
-                if shape != tensor.shape:
-                    raise shape_error(
-                        tensor, tensor.shape, shape, f"It fails at {error}."
-                    ) from None
-            raise
-
     def __getstate__(self) -> tuple[Any, ...]:
         session = self._session
         with self._lock:
             state = {key: array.copy() for key, array in session.state.items()}
-        return bytes(session.content), session.exact, session.library.threads, state
+        return bytes(session.source.content), session.library.exact, session.library.threads, state
 
     def __setstate__(self, pickled: tuple[Any, ...]) -> None:
         content, exact, threads, state = pickled
-        Function.__init__(self, content, exact, Library(threads))
+        Function.__init__(self, _library(content, exact, threads))
         self._prepare()
         self._session.state.update(state)
+
+
+_FUNCTIONS = weakref.WeakSet[Function]()
+
+
+@after_fork
+def _unlock() -> None:
+    """A call that another thread was making does not go on in the child."""
+    for function in _FUNCTIONS:
+        function._lock = threading.Lock()
 
 
 def has_state(function: Function) -> bool:
     """Whether a call may depend on the calls before it."""
     return bool(function._session.state)
+
+
+def _blamed_on_shapes(error: Exception, arrays: dict[Tensor, np.ndarray]) -> Exception:
+    for tensor, array in arrays.items():
+        if array.shape != tensor.shape:
+            return shape_error(tensor, tensor.shape, array.shape, f"It fails at {error}.")
+    return error
 
 
 def _as_input(value: ArrayLike, tensor: Tensor) -> np.ndarray:

@@ -7,11 +7,11 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Generic, TypeVar
 
 from lowlite.codegen.artifact import Artifact, KernelInfo, Slot
-from lowlite.codegen.target import host_target
-from lowlite.runtime.cache import DiskCache, build_stamp, digest
+from lowlite.runtime.cache import IN_MEMORY, DiskCache, digest, host_stamp
 from lowlite.runtime.executable import Executable
 from lowlite.runtime.memory import guard_mode
 from lowlite.runtime.segments import Action, Host, Native, Ready, Segment, Step, View
+from lowlite.runtime.source import Source
 from lowlite.runtime.threads import Team, usable_threads
 
 if TYPE_CHECKING:
@@ -50,16 +50,16 @@ class Library:
     """Each interpreter has its own, since loaded code comes with an arena."""
 
     is_profiled = False
+    has_loops = False  # of the model's own, which might never end
 
-    def __init__(self, threads: int | None = None) -> None:
-        self.has_loops = False  # of the model's own, which might never end
-        self.disk = DiskCache([Artifact, Slot, KernelInfo, Segment, Step, Native, View])
-        self._target, self._guard = host_target(), guard_mode()
-        self.threads, size = threads, usable_threads(threads)
-        self._team = Team(size, self._target) if size > 1 else None
-        self._salt = digest(
-            build_stamp(), self._target.key, self.is_profiled, size > 1, self._guard
-        )
+    def __init__(self, source: Source, exact: bool, threads: int | None = None) -> None:
+        self.source, self.exact, self.threads = source, exact, threads
+        records = [Artifact, Slot, KernelInfo, Segment, Step, Native, View]
+        self.cache = DiskCache(records) if source.is_on_disk else IN_MEMORY
+        self._guard, size = guard_mode(), usable_threads(threads)
+        self._team = Team(size) if size > 1 else None
+        options = exact, self.is_profiled, size > 1, self._guard
+        self._salt = digest(host_stamp(), source.digest, options)
         self._segments: _Recent[Segment] = _Recent(MAX_SEGMENT_BYTES)
         self._code: _Recent[Executable] = _Recent(MAX_CODE_BYTES)
 
@@ -70,7 +70,7 @@ class Library:
         """The segment, if it and all of its code are still there."""
         if segment := self._segments.get(key):
             return self._ready(segment, {})
-        if stored := self.disk.read(key):
+        if stored := self.cache.read(key):
             self._remember(key, stored)
             return self._ready(stored, {})
         return None
@@ -81,7 +81,7 @@ class Library:
         assert ready
         self._remember(key, segment)
         if segment.is_plain_data:
-            self.disk.write(key, segment)
+            self.cache.write(key, segment)
         return ready
 
     def _remember(self, key: str, segment: Segment) -> None:
@@ -104,21 +104,22 @@ class Library:
     def _executable(self, key: str, program: ir.Program | None) -> Executable | None:
         if executable := self._code.get(key):
             return executable
-        artifact = self.disk.read(key)
+        artifact = self.cache.read(key)
         if artifact is None:
             if program is None:
                 return None
             from lowlite.codegen.build import build
+            from lowlite.codegen.target import host_target
 
-            is_shared = self._team is not None
-            artifact = build(program, self._target, self.is_profiled, is_shared, self._guard)
-            self.disk.write(key, artifact)
+            options = self.is_profiled, self._team is not None, self._guard, not self.exact
+            artifact = build(program, host_target(), *options)
+            self.cache.write(key, artifact)
         executable = self.load(artifact)
-        # Loaded code takes whole pages and a linker's tables, however small it is.
+        # Loaded code takes whole pages, however small it is.
         return self._code.add(key, executable, 2**18 + executable.size)
 
     def load(self, artifact: Artifact) -> Executable:
-        executable = Executable(artifact, self._target, self._team)
+        executable = Executable(artifact, self._team)
         if self.has_loops:
             from lowlite.runtime.interrupts import interruptible
 

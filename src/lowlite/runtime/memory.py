@@ -1,7 +1,5 @@
-"""Memory straight from the system: arenas, guard pages, and files that need not stay resident."""
+"""Memory straight from the system: arenas, and their guard pages."""
 
-import hashlib
-import mmap
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -11,8 +9,7 @@ import numpy as np
 from lowlite import system
 from lowlite.errors import InputError, UnsupportedError
 from lowlite.runtime.cache import ALIGNMENT
-
-_HASHED_AT_ONCE = 2**22
+from lowlite.system.pages import blank_pages, protect_pages
 
 
 def guard_mode() -> str:
@@ -28,9 +25,9 @@ def aligned_zeros(size: int, guards: Sequence[tuple[int, int]] = ()) -> np.ndarr
     if not guards:
         memory = np.zeros(size + ALIGNMENT, np.uint8)
         return memory[-memory.ctypes.data % ALIGNMENT :][:size]
-    memory = np.frombuffer(mmap.mmap(-1, size, access=mmap.ACCESS_COPY), np.uint8)
+    memory = np.frombuffer(blank_pages(size), np.uint8)
     for offset, length in guards:
-        if not system.protect_pages(memory.ctypes.data + offset, length):
+        if not protect_pages(memory.ctypes.data + offset, length):
             raise UnsupportedError("The system allows no more guard pages. Unset LOWLITE_GUARD.")
     return memory
 
@@ -43,16 +40,6 @@ def aligned(content: np.ndarray, guards: Sequence[tuple[int, int]]) -> np.ndarra
     for offset, length in (*guards, (content.size, 0)):
         memory[start:offset], start = content[start:offset], offset + length
     return memory
-
-
-def digest_of(content: bytes | memoryview, is_own_mapping: bool) -> bytes:
-    """Pages of a mapped file are given back once hashed: a warm start never needs them again."""
-    digest, view = hashlib.sha256(), memoryview(content)
-    for start in range(0, len(view), _HASHED_AT_ONCE):
-        digest.update(piece := view[start : start + _HASHED_AT_ONCE])
-        if is_own_mapping and isinstance(view.obj, mmap.mmap):
-            system.release_pages(view.obj, start, len(piece))
-    return digest.digest()
 
 
 @contextmanager

@@ -12,13 +12,13 @@ from typing import Any
 import numpy as np
 
 from lowlite.codegen.artifact import Artifact
-from lowlite.codegen.loader import load_code
-from lowlite.codegen.target import host_target
 from lowlite.model import ModelSource
 from lowlite.runtime.executable import Executable
 from lowlite.runtime.function import Function
+from lowlite.runtime.image import Image
 from lowlite.runtime.library import Library
 from lowlite.runtime.segments import Action, Host
+from lowlite.runtime.source import Source
 
 
 @dataclass(frozen=True)
@@ -35,8 +35,8 @@ def profile(
     model: ModelSource, inputs: Sequence[np.ndarray], exact: bool = False, seconds: float = 1.0
 ) -> list[ProfileRow]:
     """A row for each kernel and each step in Python, averaged over `seconds` of runs."""
-    library = _TimedLibrary()
-    function = Function(model, exact, library)
+    library = _TimedLibrary(Source(model), exact)
+    function = Function(library)
     for _ in range(2):  # the second is the first to find state, and may be traced again
         function(*inputs)
     library.restart()
@@ -50,10 +50,11 @@ def profile(
 def measured_limits() -> dict[str, float]:
     """Multiply-adds a second of one core's bare dot instructions, by the type that they take."""
     from lowlite.codegen.peak import build_peak_loops
+    from lowlite.codegen.target import host_target
 
     target, limits = host_target(), {}
     for name, (code, multiply_adds) in build_peak_loops(target).items():
-        loaded, memory = load_code([code], target), np.zeros(2**12, np.uint8)
+        loaded, memory = Image(code), np.zeros(2**12, np.uint8)
         loop = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(loaded.entry)
         seconds = timeit.repeat(partial(loop, memory.ctypes.data), number=1, repeat=40)
         limits[name] = multiply_adds / min(seconds)
@@ -63,8 +64,8 @@ def measured_limits() -> dict[str, float]:
 class _TimedLibrary(Library):
     is_profiled = True
 
-    def __init__(self) -> None:
-        super().__init__()
+    def __init__(self, source: Source, exact: bool) -> None:
+        super().__init__(source, exact)
         self._seconds: dict[Executable | Host, float] = defaultdict(float)
 
     def load(self, artifact: Artifact) -> Executable:

@@ -2,22 +2,23 @@
 
 from __future__ import annotations
 
-import os
 import weakref
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from lowlite.errors import ExecutionError, InputError, ModelError
-from lowlite.model import ModelSource, Tensor, content_of, read
+from lowlite.errors import ExecutionError, InputError, ModelError, UnsupportedError
+from lowlite.model import Tensor
+from lowlite.model.calls import entry_graphs
 from lowlite.model.mending import separate_results
 from lowlite.model.storage import blank, storage_dtype, variable_key
 from lowlite.runtime.executable import Executable
 from lowlite.runtime.library import Library
-from lowlite.runtime.memory import digest_of, reporting_shortage
-from lowlite.runtime.segments import Ready, Walk, input_name
+from lowlite.runtime.memory import reporting_shortage
+from lowlite.runtime.segments import Ready, Segment, Walk, input_name
+from lowlite.system.forks import delaying_forks
 
 if TYPE_CHECKING:
     from lowlite.runtime.tracing import Tracer
@@ -30,34 +31,30 @@ class PreparationError(ModelError, ExecutionError):
 
 
 class Session:
-    def __init__(
-        self,
-        source: ModelSource,
-        exact: bool,
-        keep_all: bool = False,
-        library: Library | None = None,
-    ) -> None:
-        self.content, self.exact, self.keep_all = content_of(source), bool(exact), bool(keep_all)
-        path = os.fspath(source) if isinstance(source, str | os.PathLike) else None
-        self.model = read(self.content, path or "The content")
+    def __init__(self, library: Library, keep_all: bool = False) -> None:
+        self.library, self.source, self.keep_all = library, library.source, bool(keep_all)
+        self.model = self.source.model
         separate_results(self.model)
-        self.library = library or Library()
-        self.library.has_loops = any(
+        library.has_loops = any(
             op.op.endswith("WHILE") for graph in self.model.graphs for op in graph.operators
         )
-        self.key = self.library.key(digest_of(self.content, is_own_mapping=bool(path)))
         # By key. A state that a whole program last used is a view of that program's arena.
         self.state: dict[str, np.ndarray] = {}
         self._runners: dict[int, Runner] = {}
-        self._require_supported()
+        self._require_an_entry()
 
-    def _require_supported(self) -> None:
-        """The verdict is cached, so that a warm start need not import the lowerings."""
-        if not self.library.disk.read(self.key):
+    def _require_an_entry(self) -> None:
+        """Refuse a model of which nothing can run. A warm start finds the verdict in the cache."""
+        if self.library.cache.read(key := self.library.key("has an entry")):
+            return self.source.release_weights()
+        with delaying_forks():
             from lowlite.lowering import require_supported
 
-            require_supported(self.model, [0, *(entry.graph for entry in self.model.signatures)])
-            self.library.disk.write(self.key, True)
+            for graph in entry_graphs(self.model):
+                with suppress(UnsupportedError):
+                    require_supported(self.model, [graph])
+                    return self.library.cache.write(key, True)
+            require_supported(self.model, entry_graphs(self.model))
 
     def runner(self, graph: int) -> Runner:
         if graph not in self._runners:
@@ -111,9 +108,13 @@ class Runner:
             self._resized[tensor] = shape
             self.is_allocated, self.enter = False, None
 
+    def restore_weights(self) -> None:
+        self._session.source.restore_weights()
+
     def array(self, tensor: Tensor) -> np.ndarray:
         """The tensor's own memory."""
         if tensor.is_constant and tensor not in self.graph.inputs:
+            self.restore_weights()
             return np.asarray(tensor.data, storage_dtype(tensor))
         if not self.is_allocated:
             raise InputError(
@@ -144,8 +145,23 @@ class Runner:
             with reporting_shortage():
                 self.reset_variables()
                 self._whole, self._arrays = None, {}
-                self._adopt(self._first_segment(self._key()))
+                try:
+                    self._adopt(self._first_segment(self._key()))
+                except ExecutionError:
+                    if not self._may_be_resized():
+                        raise
+                    self._adopt(Ready(Segment((), {}, {}), []))  # a run will raise the error
             self.is_allocated = True
+
+    def _may_be_resized(self) -> bool:
+        """Whether a shape may be a placeholder. LiteRT allocates on those, and fails only a run.
+
+        It does so even for shapes that were set, from the first that it has to compute onwards.
+        """
+        is_open = (
+            -1 in (x.shape_signature or ()) for x in self.graph.inputs if x not in self._resized
+        )
+        return any(is_open) or any(operator.op == "SHAPE" for operator in self.graph.operators)
 
     def run(self) -> None:
         if not self.is_allocated:
@@ -161,6 +177,16 @@ class Runner:
         if status := self.enter():
             raise self.failure(status)
 
+    def call(self, inputs: Mapping[Tensor, np.ndarray]) -> None:
+        """Run on these arrays, whatever their shapes."""
+        for tensor, array in inputs.items():
+            if self.is_settable(tensor):
+                self.resize(tensor, array.shape)
+        self.allocate()
+        for tensor, array in inputs.items():
+            self.array(tensor)[...] = array
+        self.run()
+
     def failure(self, status: int) -> ExecutionError:
         assert self._whole
         return self._whole[1].failure(status)
@@ -171,8 +197,7 @@ class Runner:
     def _key(self) -> str:
         session = self._session
         held = sorted((key, array.dtype.str, array.shape) for key, array in session.state.items())
-        options = session.exact, session.keep_all
-        return session.library.key(session.key, options, self._number, self._input_shapes(), held)
+        return session.library.key(session.keep_all, self._number, self._input_shapes(), held)
 
     def _first_segment(self, key: str) -> Ready:
         if ready := self._session.library.find(key):
@@ -182,15 +207,18 @@ class Runner:
 
     @contextmanager
     def _tracing(self) -> Iterator[Tracer]:
-        from lowlite.lowering import Context
-        from lowlite.runtime.tracing import Tracer
-
         session = self._session
-        context = Context(session.model, session.exact, session.state)
-        try:
-            yield Tracer(session.library, context, self._number)
-        except ModelError as error:
-            raise PreparationError(*error.args) from None
+        session.source.restore_weights()
+        with delaying_forks():
+            from lowlite.lowering import Context, require_supported
+            from lowlite.runtime.tracing import Tracer
+
+            require_supported(session.model, [self._number])
+            context = Context(session.model, session.library.exact, session.state)
+            try:
+                yield Tracer(session.library, context, self._number)
+            except ModelError as error:
+                raise PreparationError(*error.args) from None
 
     def _adopt(self, first: Ready) -> None:
         """Give the inputs and outputs memory that suits the segment. Inputs keep their values."""

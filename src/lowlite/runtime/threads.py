@@ -7,15 +7,16 @@ from collections import defaultdict
 from functools import cache
 from typing import Any
 
-from lowlite import system
 from lowlite.codegen import team_layout as at
-from lowlite.codegen.loader import LoadedCode, load_code
-from lowlite.codegen.target import Target
+from lowlite.runtime.cache import cached
+from lowlite.runtime.image import Image
+from lowlite.system.cpu import core_count, yield_function
+from lowlite.system.forks import after_fork
 
 
 def usable_threads(wanted: int | None) -> int:
     """One unless asked, as in LiteRT. More threads than cores would only wait for each other."""
-    return min(wanted or 1, system.core_count())
+    return min(wanted, core_count()) if wanted and wanted > 1 else 1
 
 
 def _python_function(name: str, *arguments: type) -> Any:
@@ -23,35 +24,39 @@ def _python_function(name: str, *arguments: type) -> Any:
     return ctypes.PYFUNCTYPE(ctypes.c_void_p, *arguments)((name, ctypes.pythonapi))
 
 
-@cache
-def _team_code(target: Target) -> LoadedCode:
+def _build_team() -> tuple[bytes, bytes]:
     from lowlite.codegen.build import build_team
+    from lowlite.codegen.target import host_target
 
-    return load_code([build_team(target)], target)
+    return build_team(host_target())
+
+
+@cache
+def _team_code() -> list[Image]:
+    return [Image(code) for code in cached("team", _build_team)]
 
 
 class _Workers:
     """They cannot be stopped, so their memory is never freed, and idle ones are used again."""
 
-    def __init__(self, size: int, target: Target) -> None:
-        self.size, self.code = size, _team_code(target)
+    def __init__(self, size: int) -> None:
+        self.size, self.code = size, _team_code()
+        share, serve = self.code
         allocate = _python_function("PyMem_RawCalloc", ctypes.c_size_t, ctypes.c_size_t)
         memory = allocate(1, at.SEATS + (size + 1) * at.LINE)
         self.address: int = memory + -memory % at.LINE
         self._set(at.SIZE, size)
-        self._set(at.SHARE_FUNCTION, self.code.address(at.SHARE))
+        self._set(at.SHARE_FUNCTION, share.entry)
         functions = {
             at.LOCK_FUNCTION: _python_function("PyThread_acquire_lock"),
             at.UNLOCK_FUNCTION: _python_function("PyThread_release_lock"),
-            at.YIELD_FUNCTION: system.yield_function(),
+            at.YIELD_FUNCTION: yield_function(),
         }
         for field, function in functions.items():
             self._set(field, ctypes.cast(function, ctypes.c_void_p).value or 0)
-        self._serve = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)(
-            self.code.address(at.SERVE)
-        )
+        self._serve = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)(serve.entry)
         self.start()
-        system.after_fork(self.start)
+        after_fork(self.start)
 
     def _set(self, offset: int, value: int) -> None:
         ctypes.c_uint64.from_address(self.address + offset).value = value
@@ -72,14 +77,14 @@ _idle: dict[int, list[_Workers]] = defaultdict(list)
 class Team:
     """`size` threads, the caller's among them, for one interpreter while this object lives."""
 
-    def __init__(self, size: int, target: Target) -> None:
-        self._everyone, self._caller = self._hired(size, target), self._hired(1, target)
+    def __init__(self, size: int) -> None:
+        self._everyone, self._caller = self._hired(size), self._hired(1)
 
-    def _hired(self, size: int, target: Target) -> _Workers:
+    def _hired(self, size: int) -> _Workers:
         try:
             workers = _idle[size].pop()
         except IndexError:
-            workers = _Workers(size, target)
+            workers = _Workers(size)
         weakref.finalize(self, _idle[size].append, workers)
         return workers
 

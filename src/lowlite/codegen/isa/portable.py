@@ -3,6 +3,7 @@
 import numpy as np
 
 from lowlite.codegen.builder import Builder
+from lowlite.codegen.maths.rounding import nearest
 from lowlite.codegen.vector import Vector
 from lowlite.compiler.machine import FLOAT_DOT, Dot, Machine
 
@@ -16,7 +17,7 @@ class InstructionSet:
     tick_counter = "llvm.readsteadycounter"
     pauses_before_sleep = 400_000  # a few hundred microseconds
     rounding_range: float = 2**22  # how large a float `round_to_integer` takes
-    has_rounding = False  # whether floor, ceil and rint are instructions rather than library calls
+    has_rounding = False  # whether floor, ceil and rint are instructions
     has_float64_root = True
 
     def pause(self, builder: Builder) -> None:
@@ -32,9 +33,7 @@ class InstructionSet:
 
     def round(self, x: Vector) -> Vector:
         """To a whole float32, ties to even."""
-        if self.has_rounding:
-            return x.intrinsic("rint")
-        return (abs(x) < 2**23).select((abs(x) + 2**23 - 2**23).intrinsic("copysign", x), x)
+        return x.intrinsic("rint") if self.has_rounding else nearest(x)
 
     def round_to_integer(self, x: Vector) -> Vector:
         """float32 to int32, ties to even."""

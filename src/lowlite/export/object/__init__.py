@@ -2,15 +2,15 @@
 
 import re
 from collections.abc import Sequence
-from typing import Any
+
+import numpy as np
 
 from lowlite import ir
-from lowlite.codegen.isa import INSTRUCTION_SETS, InstructionSet
+from lowlite.codegen.isa import INSTRUCTION_SETS
 from lowlite.codegen.standalone import build_standalone
 from lowlite.codegen.target import Target
-from lowlite.compiler.simplify import simplify
 from lowlite.errors import InputError, UnsupportedError
-from lowlite.export.object import interface, mathematics
+from lowlite.export.object import interface
 from lowlite.export.object.interface import Port
 
 __all__ = ["Port", "check_prefix", "translate"]
@@ -29,32 +29,26 @@ def translate(
     prefix: str,
     inputs: Sequence[Port],
     outputs: Sequence[Port],
+    flushes: bool = False,
 ) -> dict[str, bytes]:
     """Each file's name and content."""
-    isa = INSTRUCTION_SETS[target.instruction_set]
-    artifact = build_standalone(_freestanding(program, isa), target, prefix)
+    if not INSTRUCTION_SETS[target.instruction_set].has_float64_root:
+        _refuse_float64_roots(program)
+    artifact = build_standalone(program, target, prefix, flushes)
     described = interface.Interface(artifact, target.name, prefix, inputs, outputs)
     return {
-        f"{prefix}.o": artifact.code[0],
+        f"{prefix}.o": artifact.code,
         f"{prefix}.h": described.header().encode(),
         f"{prefix}_example.c": described.example().encode(),
     }
 
 
-def _freestanding(program: ir.Program, isa: InstructionSet) -> ir.Program:
-    """The program without the nodes that would call the C library."""
-
-    def within(item: Any) -> Any:
-        if isinstance(item, tuple):
-            return tuple(map(within, item))
-        return _freestanding(item, isa) if isinstance(item, ir.Program) else item
-
-    def rule(node: ir.Node) -> ir.Value | Sequence[ir.Value] | None:
-        if node.regions:
-            return node.replace(**{key: within(x) for key, x in node.attributes.items()}).results
-        try:
-            return mathematics.spelled_out(node, isa)
-        except UnsupportedError as error:
-            raise UnsupportedError(f"{', '.join(node.sources)}: {error}") from None
-
-    return ir.rewrite(simplify(program), rule)
+def _refuse_float64_roots(program: ir.Program) -> None:
+    for node in program.nodes:
+        if node.primitive == "sqrt" and node.result.dtype == np.float64 and not node.is_constant:
+            raise UnsupportedError(
+                f"{', '.join(node.sources)}: this CPU has no square root in float64. "
+                "Convert it to float32."
+            )
+        for region in node.regions:
+            _refuse_float64_roots(region)

@@ -9,14 +9,14 @@ from ctypes import addressof, c_void_p, cast
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
-from lowlite.codegen.target import host_target
 from lowlite.errors import UnsupportedError
 from lowlite.model.calls import entry_graphs
 from lowlite.runtime import litert_abi as abi
 from lowlite.runtime.delegation import host
-from lowlite.runtime.delegation.claims import Claim, Source
+from lowlite.runtime.delegation.claims import Claim
 from lowlite.runtime.delegation.partition import Partition, trampoline
 from lowlite.runtime.library import Library
+from lowlite.runtime.source import Source
 
 if TYPE_CHECKING:
     from lowlite.delegates import Target, report
@@ -44,7 +44,7 @@ class _Delegate:
     def _get_native_delegate_pointer(self) -> int:
         """All that LiteRT asks of a delegate's object."""
         native, source, resolver = host.calling_host()
-        attachment = _Attachment(Source(source, exact=resolver == "BUILTIN_REF"), self._target)
+        attachment = _Attachment(Source(source), resolver == "BUILTIN_REF", self._target)
         # This owns the attachment until the C++ interpreter is gone, which may be after exit hooks.
         weakref.finalize(native, attachment.release).atexit = False
         return addressof(attachment.delegate)
@@ -53,8 +53,8 @@ class _Delegate:
 class _Attachment:
     """LiteRT may undo its delegates on a resize and apply them again, so all this is reused."""
 
-    def __init__(self, source: Source, target: Target | None) -> None:
-        self._source, self._target = source, target
+    def __init__(self, source: Source, exact: bool, target: Target | None) -> None:
+        self._source, self._exact, self._target = source, exact, target
         self._library: Library | None = None
         self._unseen = list(range(len(source.model.graphs)))
         self._numbers: dict[int, int] = {}  # of graphs, by the address of their context
@@ -63,7 +63,7 @@ class _Attachment:
         self._partitions: dict[tuple[Claim, tuple[int, ...]], Partition] = {}
         self._prepare = abi.PrepareNode(host.guarded(self._prepare_node))
         # Threads that miss the cache together each load a copy, and the cache keeps only one.
-        self._trampoline = trampoline(host_target())
+        self._trampoline = trampoline()
         # With no `init` or `free`, destroying an interpreter calls no Python, even at exit.
         self._kernel = abi.Registration(
             prepare=cast(self._prepare, c_void_p),
@@ -85,8 +85,9 @@ class _Attachment:
         if not offered:
             return
         if (key := (number, *offered)) not in self._claims:
-            self._library = self._library or Library(max(context.recommended_threads, 1))
-            claim = Claim(self._source, number, self._library)
+            threads = max(context.recommended_threads, 1)
+            self._library = self._library or Library(self._source, self._exact, threads)
+            claim = Claim(self._library, number)
             claim.take(offered, partial(host.preview, context), is_choosy=self._target is None)
             self._warn_of([claim.refused[index] for index in offered if index in claim.refused])
             self._claims[key] = claim

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-import hashlib
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
-from lowlite.model import ModelSource, Tensor, content_of, read
+from lowlite.model import Tensor
 from lowlite.runtime.executable import Executable
 from lowlite.runtime.library import Library
 from lowlite.runtime.segments import Native, Segment, Step
+from lowlite.system.forks import delaying_forks
 
 if TYPE_CHECKING:
     from lowlite.lowering import Context
@@ -19,20 +20,6 @@ Preview = Callable[[Sequence[int]], list[list[int]]]
 _ONLY_IN_XNNPACK = "Convolution2DTransposeBias"
 
 
-class Source:
-    """A model, with what the code for all of its graphs shares."""
-
-    def __init__(self, source: ModelSource, exact: bool) -> None:
-        content = content_of(source)
-        self.model, self._exact = read(content), exact
-        self.identity = hashlib.sha256(content).digest(), exact
-
-    def lowering_context(self) -> Context:
-        from lowlite.lowering import Context
-
-        return Context(self.model, self._exact)
-
-
 class Claim:
     """The `nodes` of one graph that are delegated, and why the `refused` ones cannot be.
 
@@ -40,10 +27,10 @@ class Claim:
     wherever they are used. Each partition folds those that it needs, so that they stay constants.
     """
 
-    def __init__(self, source: Source, number: int, library: Library) -> None:
-        self._source, self._number, self._library = source, number, library
-        self.graph = source.model.graphs[number]
-        self._key = library.key(source.identity, "delegate", number)
+    def __init__(self, library: Library, number: int) -> None:
+        self._library, self._number = library, number
+        self.graph = library.source.model.graphs[number]
+        self._key = library.key("delegate", number)
         self.nodes: list[int] = []
         self.refused: dict[int, str] = {}
         self._folded = self._find_folded()
@@ -68,12 +55,24 @@ class Claim:
 
     def _survey(self, parts: list[list[int]]) -> tuple[dict[int, str], Sequence[int]]:
         key = self._library.key(self._key, parts)
-        if (found := self._library.disk.read(key)) is None:
-            from lowlite.lowering.parts import survey
+        if (found := self._library.cache.read(key)) is None:
+            with self._lowering() as context:
+                from lowlite.lowering.parts import survey
 
-            found = survey(self._source.lowering_context(), self._number, parts)
-            self._library.disk.write(key, found)
+                found = survey(context, self._number, parts)
+            self._library.cache.write(key, found)
+        else:
+            self._library.source.release_weights()
         return found
+
+    @contextmanager
+    def _lowering(self) -> Iterator[Context]:
+        source = self._library.source
+        source.restore_weights()
+        with delaying_forks():
+            from lowlite.lowering import Context
+
+            yield Context(source.model, self._library.exact)
 
     def _downstream(self, nodes: Collection[int]) -> set[int]:
         """After a size that depends on data, every new size would be a compilation."""
@@ -143,12 +142,13 @@ class Claim:
         ends = [self.graph.tensors.index(x) for x in (*shapes, *outputs)]
         key = library.key(self._key, part, ends, list(shapes.values()))
         if (ready := library.find(key)) is None:
-            from lowlite.lowering.parts import lower_part
+            with self._lowering() as context:
+                from lowlite.lowering.parts import lower_part
 
-            context, code = self._source.lowering_context(), library.key(key, "code")
-            program = lower_part(context, self._number, part, shapes, outputs)
-            segment = Segment((Step(Native(code), (), ()),), {}, {}, is_whole=True)
-            ready = library.add(key, segment, {code: program})
+                program = lower_part(context, self._number, part, shapes, outputs)
+                code = library.key(key, "code")
+                segment = Segment((Step(Native(code), (), ()),), {}, {}, is_whole=True)
+                ready = library.add(key, segment, {code: program})
         [executable] = ready.actions
         assert isinstance(executable, Executable)
         return executable

@@ -1,20 +1,19 @@
 """One delegated node: its code for the current shapes, and the record that runs it natively."""
 
 from collections.abc import Sequence
-from ctypes import sizeof
+from ctypes import c_void_p, cast, memmove, sizeof
 from functools import cache
 
 import numpy as np
 
-from lowlite.codegen.loader import LoadedCode, load_code
-from lowlite.codegen.target import Target
 from lowlite.codegen.trampoline_layout import MISFIT, Call, Copies, Copy, Fail, HostLayout
 from lowlite.errors import ExecutionError
 from lowlite.runtime import litert_abi as abi
-from lowlite.runtime.cache import DiskCache, build_stamp, digest
+from lowlite.runtime.cache import cached
 from lowlite.runtime.delegation import host
 from lowlite.runtime.delegation.claims import Claim
 from lowlite.runtime.executable import Executable
+from lowlite.runtime.image import Image
 
 _LAYOUT = HostLayout(
     node_user_data=abi.Node.user_data.offset,
@@ -25,15 +24,16 @@ _LAYOUT = HostLayout(
 )
 
 
-@cache
-def trampoline(target: Target) -> LoadedCode:
-    """Kept on disk like a model's code, so that a warm start need not import the compiler."""
-    disk, key = DiskCache([]), digest(build_stamp(), target.key, _LAYOUT)
-    if (code := disk.read(key)) is None:
-        from lowlite.codegen.trampoline import build_trampoline
+def _build_trampoline() -> bytes:
+    from lowlite.codegen.target import host_target
+    from lowlite.codegen.trampoline import build_trampoline
 
-        disk.write(key, code := build_trampoline(_LAYOUT, target))
-    return load_code([code], target)
+    return build_trampoline(_LAYOUT, host_target())
+
+
+@cache
+def trampoline() -> Image:
+    return Image(cached("trampoline", _build_trampoline))
 
 
 class Partition:
@@ -64,7 +64,7 @@ class Partition:
 
         self._executable, call = executable, self.call
         call.entry, call.arena, call.constants = executable.addresses
-        call.fail = Fail(fail)
+        call.fail, call.memcpy = Fail(fail), cast(memmove, c_void_p)
         call.inputs = _copies([*self._inputs], executable.inputs)
         call.outputs = _copies([*self._outputs], executable.outputs)
 

@@ -10,6 +10,13 @@ from collections.abc import Sequence
 import numpy as np
 
 from lowlite.codegen.isa.portable import ROUNDING_BIAS
+from lowlite.codegen.maths.parts import (
+    at_least,
+    at_most,
+    exponent_and_mantissa,
+    polynomial,
+    with_edges_of_log,
+)
 from lowlite.codegen.vector import Vector
 
 # ln 2 in two parts; the first has so few bits that its product with an exponent is exact.
@@ -27,30 +34,14 @@ ERF_ABOVE = (0.785398185, -0.271875501, 0.038942121, -2.87065934e-3, 1.08300294e
 ERF_BELOW = (1, 0.260413229, 0.0741880313, 0.0109101878, 1.14396669e-3, 1.09924826e-4)
 
 
-def _polynomial(x: Vector, coefficients: Sequence[float]) -> Vector:
-    total = x.multiply_add(coefficients[-1], coefficients[-2])
-    for coefficient in reversed(coefficients[:-2]):
-        total = total.multiply_add(x, coefficient)
-    return total
-
-
 def _split_exponential(x: Vector) -> tuple[Vector, Vector]:
     """e^x = 2^n * (1 + q). Returns n, shifted to where a float keeps its exponent, and q."""
     biased = x.multiply_add(1 / math.log(2), ROUNDING_BIAS)
     n = biased - ROUNDING_BIAS
     r = n.multiply_add(-LN2_LOW, n.multiply_add(-LN2_HIGH, x))
     return biased.bitcast(np.int32) << MANTISSA_BITS, (r * r).multiply_add(
-        _polynomial(r, EXPM1_TAIL), r
+        polynomial(r, EXPM1_TAIL), r
     )
-
-
-def _at_most(limit: float, x: Vector) -> Vector:
-    """Unlike `x.minimum(limit)`, this keeps a NaN."""
-    return x.matched(limit)[1].minimum(x)
-
-
-def _at_least(limit: float, x: Vector) -> Vector:
-    return x.matched(limit)[1].maximum(x)
 
 
 def exp(x: Vector) -> Vector:
@@ -61,7 +52,7 @@ def exp(x: Vector) -> Vector:
 
 def logistic(x: Vector) -> Vector:
     """1 / (1 + e^-x). At -x = 89 the power of two is infinite, which gives the limit of 0."""
-    exponent, q = _split_exponential(-_at_least(-89, _at_most(20, x)))
+    exponent, q = _split_exponential(-at_least(-89, at_most(20, x)))
     power = (exponent + ONE_BITS).bitcast(np.float32)
     return 1 / power.multiply_add(q + 1, 1)
 
@@ -69,9 +60,9 @@ def logistic(x: Vector) -> Vector:
 def _saturating(x: Vector, limit: float, above: Sequence[float], below: Sequence[float]) -> Vector:
     """x / sqrt(x^2 + p / q), and 1 past `limit`. The ratio fades, and its rounding with it."""
     square = (x * x).minimum(limit**2)
-    p, q = _polynomial(square, above), _polynomial(square, below)
+    p, q = polynomial(square, above), polynomial(square, below)
     result = x * (q / q.multiply_add(square, p)).intrinsic("sqrt")
-    return _at_least(-1, _at_most(1, result))
+    return at_least(-1, at_most(1, result))
 
 
 def tanh(x: Vector) -> Vector:
@@ -84,12 +75,7 @@ def erf(x: Vector) -> Vector:
 
 def log(x: Vector) -> Vector:
     """x = 2^n * m with m within a factor sqrt(2) of 1, and ln m = 2 atanh((m - 1) / (m + 1))."""
-    is_subnormal = x < np.finfo(np.float32).tiny
-    bits = is_subnormal.select(x * 2**MANTISSA_BITS, x).bitcast(np.int32)
-    exponent = (bits - np.float32(math.sqrt(0.5)).view(np.int32)) >> MANTISSA_BITS
-    m = (bits - (exponent << MANTISSA_BITS)).bitcast(np.float32)
-    n = is_subnormal.select(exponent - MANTISSA_BITS, exponent).convert(np.float32)
+    n, m = exponent_and_mantissa(x)
     s = (m - 1) / (m + 1)
-    log_m = s * _polynomial(s * s, [2 / k for k in (1, 3, 5, 7, 9)])
-    result = n.multiply_add(LN2_HIGH, n.multiply_add(LN2_LOW, log_m))
-    return (x > 0).select((x < np.inf).select(result, x), x.equals(0).select(x - np.inf, np.nan))
+    log_m = s * polynomial(s * s, [2 / k for k in (1, 3, 5, 7, 9)])
+    return with_edges_of_log(x, n.multiply_add(LN2_HIGH, n.multiply_add(LN2_LOW, log_m)))

@@ -1,4 +1,4 @@
-"""LiteRT's Python Interpreter, with its arguments, results and exception types."""
+"""LiteRT's `interpreter` module, with its names, arguments, results and exception types."""
 
 import enum
 import os
@@ -11,11 +11,22 @@ from numpy.typing import ArrayLike
 
 from lowlite.errors import ExecutionError, InputError, UnsupportedError
 from lowlite.limits import MAX_ELEMENTS, MAX_RANK
-from lowlite.model import ModelSource, Signature, Tensor
+from lowlite.model import ModelSource, Tensor
 from lowlite.runtime.arguments import check_threads, shape_error, typed_array
 from lowlite.runtime.details import Details, operator_details, tensor_details
 from lowlite.runtime.library import Library
 from lowlite.runtime.session import Runner, Session
+from lowlite.runtime.source import Source
+from lowlite.system.forks import delaying_forks
+
+__all__ = [
+    "Delegate",
+    "Interpreter",
+    "InterpreterWithCustomOps",
+    "OpResolverType",
+    "SignatureRunner",
+    "load_delegate",
+]
 
 
 class OpResolverType(enum.Enum):
@@ -29,6 +40,26 @@ class OpResolverType(enum.Enum):
 
 class ResizeError(InputError, ExecutionError):
     """A tensor cannot take that shape. LiteRT raises a RuntimeError for that."""
+
+
+class DelegateError(UnsupportedError, OSError):
+    """LiteRT raises an OSError for a missing library, and a ValueError for a missing device."""
+
+
+class Delegate:
+    """A delegate plugs into LiteRT's own runtime, so none loads here, as if it were not there."""
+
+    def __init__(self, library: str, options: Mapping[str, object] | None = None) -> None:
+        raise DelegateError(
+            f"Failed to load delegate from {library}\n"
+            "lowlite runs models on the CPU and loads no delegates. "
+            "To use this one, import LiteRT's Interpreter."
+        )
+
+
+def load_delegate(library: str, options: Mapping[str, object] | None = None) -> Delegate:
+    """Always raises, so that a script which tries an accelerator takes its path for the CPU."""
+    return Delegate(library, options)
 
 
 class Interpreter:
@@ -70,8 +101,9 @@ class Interpreter:
                 "Leave out experimental_delegates, or use LiteRT's Interpreter."
             )
         exact = exact or resolver == "BUILTIN_REF"
-        library = Library(num_threads)
-        self._session = Session(sources[0], exact, experimental_preserve_all_tensors, library)
+        with delaying_forks():
+            library = Library(Source(sources[0]), bool(exact), num_threads)
+        self._session = Session(library, experimental_preserve_all_tensors)
         self._main = self._session.runner(0)
         self._loans: weakref.WeakSet[_Loan] = weakref.WeakSet()
         self.experimental_compress_quantization_zero_points = (
@@ -82,14 +114,14 @@ class Interpreter:
 
     def allocate_tensors(self) -> None:
         """Compile the model for the current input shapes, or load it from the cache."""
-        self._require_no_views()
+        self._ensure_safe()
         self._main.allocate()
 
     def invoke(self) -> None:
         """Run the model. A run that fails leaves variables as they were."""
         enter = self._main.enter
         if enter is None:
-            self._require_no_views()
+            self._ensure_safe()
             self._main.run()
         elif status := enter():
             raise self._main.failure(status)
@@ -98,7 +130,7 @@ class Interpreter:
         self, input_index: int, tensor_size: ArrayLike, strict: bool = False
     ) -> None:
         """Set an input's shape. With `strict`, only sizes that the model marks -1 may change."""
-        self._require_no_views()
+        self._ensure_safe()
         sizes = np.array(tensor_size, np.int32)
         if sizes.ndim != 1:
             raise InputError(f"A shape is a list of sizes, not {tensor_size!r}.")
@@ -142,8 +174,11 @@ class Interpreter:
 
         return view
 
-    def _require_no_views(self) -> None:
-        if self._loans:
+    def _safe_to_run(self) -> bool:
+        return not self._loans
+
+    def _ensure_safe(self) -> None:
+        if not self._safe_to_run():
             raise ExecutionError(
                 "An array from tensor()() is still referenced, and its memory may move. "
                 "Keep the function that tensor() returns, and call it each time."
@@ -162,12 +197,41 @@ class Interpreter:
 
     def get_tensor_details(self, subgraph_index: int = 0) -> list[Details]:
         runner = self._runner(subgraph_index)
-        tensors = enumerate(runner.graph.tensors)
-        return [tensor_details(tensor, index, runner.shape(index)) for index, tensor in tensors]
+        return [_details_at(runner, index) for index in range(len(runner.graph.tensors))]
+
+    # These are private in LiteRT too, but conversion tools have no other way there to get them.
+
+    def _get_tensor_details(self, tensor_index: int, subgraph_index: int = 0) -> Details:
+        return _details_at(self._runner(int(subgraph_index)), int(tensor_index))
 
     def _get_ops_details(self) -> list[Details]:
-        """Private in LiteRT too, but the only way there to list operators, so scripts use it."""
         return operator_details(self._main.graph)
+
+    def _get_op_details(self, op_index: int) -> Details:
+        graph = self._main.graph
+        if not 0 <= op_index < len(graph.operators):
+            raise InputError(f"There is no node {op_index} among {len(graph.operators)}.")
+        return operator_details(graph, [int(op_index)])[0]
+
+    def _get_full_signature_list(self) -> dict[str, dict[str, dict[str, int]]]:
+        model = self._session.model
+
+        def indices(tensors: Mapping[str, Tensor], graph: int) -> dict[str, int]:
+            return {
+                name: model.graphs[graph].tensors.index(tensors[name]) for name in sorted(tensors)
+            }
+
+        return {
+            each.key: {
+                "inputs": indices(each.inputs, each.graph),
+                "outputs": indices(each.outputs, each.graph),
+            }
+            for each in model.signatures
+        }
+
+    @property
+    def _signature_defs(self) -> dict[str, dict[str, list[str]]]:
+        return self.get_signature_list()
 
     def _runner(self, graph: int) -> Runner:
         if not 0 <= graph < self.num_subgraphs():
@@ -187,20 +251,35 @@ class Interpreter:
 
     def get_signature_runner(self, signature_key: str | None = None) -> "SignatureRunner":
         """A callable for one of the model's entry points. The key may be left out if it has one."""
-        signatures = self._session.model.signatures
-        chosen = [signature for signature in signatures if signature_key in (None, signature.key)]
-        if len(chosen) != 1:
-            known = ", ".join(repr(signature.key) for signature in signatures) or "none"
-            raise InputError(f"{signature_key!r} names no signature. The model has {known}.")
-        return SignatureRunner(self._session, chosen[0])
+        return SignatureRunner(self, signature_key)
+
+
+class InterpreterWithCustomOps(Interpreter):
+    """Registerers add kernels to LiteRT's runtime, and are not called. lowlite runs the custom
+    operators that it knows, and names any other in an error."""
+
+    def __init__(
+        self, custom_op_registerers: Sequence[object] | None = None, **kwargs: Any
+    ) -> None:
+        super().__init__(**kwargs)
 
 
 class SignatureRunner:
     """Takes arrays by name, follows their shapes, and returns a dictionary of arrays."""
 
-    def __init__(self, session: Session, signature: Signature) -> None:
-        self._session, self._signature = session, signature
-        self._runner = session.runner(signature.graph)
+    def __init__(
+        self, interpreter: Interpreter | None = None, signature_key: str | None = None
+    ) -> None:
+        if interpreter is None:
+            raise InputError("A SignatureRunner needs an interpreter.")
+        self._session = interpreter._session
+        signatures = self._session.model.signatures
+        chosen = [signature for signature in signatures if signature_key in (None, signature.key)]
+        if len(chosen) != 1:
+            known = ", ".join(repr(signature.key) for signature in signatures) or "none"
+            raise InputError(f"{signature_key!r} names no signature. The model has {known}.")
+        self._signature = chosen[0]
+        self._runner = self._session.runner(self._signature.graph)
 
     def __call__(self, /, **inputs: ArrayLike) -> dict[str, np.ndarray]:
         runner, tensors = self._runner, self._signature.inputs
@@ -211,10 +290,7 @@ class SignatureRunner:
         arrays = {tensors[name]: typed_array(x, tensors[name]) for name, x in inputs.items()}
         for tensor, array in arrays.items():
             _resize(runner, tensor, array.shape)
-        runner.allocate()
-        for tensor, array in arrays.items():
-            runner.array(tensor)[...] = array
-        runner.run()
+        runner.call(arrays)
         outputs = self._signature.outputs
         return {name: _get(runner, outputs[name]) for name in sorted(outputs)}
 
@@ -244,7 +320,13 @@ def _tensor_at(runner: Runner, index: int, error: type[InputError] = InputError)
 
 
 def _details(runner: Runner, tensor: Tensor) -> Details:
-    index = runner.graph.tensors.index(tensor)
+    return _details_at(runner, runner.graph.tensors.index(tensor))
+
+
+def _details_at(runner: Runner, index: int) -> Details:
+    tensor = _tensor_at(runner, index)
+    if tensor.quantization and tensor.quantization.block_scales:
+        runner.restore_weights()
     return tensor_details(tensor, index, runner.shape(index))
 
 

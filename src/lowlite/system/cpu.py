@@ -1,0 +1,84 @@
+"""The processor: how many cores this process may use, and what tells it from another kind."""
+
+import ctypes
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import cache
+from itertools import takewhile
+from pathlib import Path
+
+from lowlite.system import IS_POSIX, c_library
+
+CPU_INFORMATION = Path("/proc/cpuinfo")
+OWN_CGROUPS, CGROUP_ROOT = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
+
+_IDENTIFYING = (
+    "vendor_id",
+    "cpu family",
+    "model",
+    "flags",
+    "CPU implementer",
+    "CPU part",
+    "Features",
+)
+
+
+def core_count() -> int:
+    """The cores that this process may keep busy. A container limits them by affinity or quota."""
+    if sys.platform != "linux":
+        return os.cpu_count() or 1
+    return max(min([len(os.sched_getaffinity(0)), *_quotas()]), 1)
+
+
+def _quotas() -> Iterator[int]:
+    """In whole cores, of this process's control groups and of every group above them."""
+    with suppress(OSError):
+        for line in OWN_CGROUPS.read_text().splitlines():
+            _, controllers, name = line.split(":", 2)
+            if controllers and "cpu" not in controllers.split(","):
+                continue
+            # Version 1 names its controllers. A container may see its own group as the root.
+            files = ["cpu.cfs_quota_us", "cpu.cfs_period_us"] if controllers else ["cpu.max"]
+            root, group = CGROUP_ROOT / ("cpu" if controllers else ""), Path(name.lstrip("/"))
+            for folder in (group, *group.parents):
+                with suppress(OSError):
+                    text = " ".join((root / folder / file).read_text() for file in files)
+                    quota, period = text.split()
+                    if quota.isdecimal():  # no limit is "max" or -1
+                        yield int(quota) // int(period)
+
+
+def linux_description() -> dict[str, str]:
+    """What Linux says of the first core. Elsewhere, nothing."""
+    try:
+        with CPU_INFORMATION.open() as file:
+            fields = [line.partition(":") for line in takewhile(str.strip, file)]
+    except OSError:
+        return {}
+    return {name.strip(): value.strip() for name, _, value in fields}
+
+
+@cache
+def cpu_identity() -> tuple[object, ...]:
+    """Differs between machines that may not run each other's code. It takes no LLVM to find out.
+
+    NumPy asks the CPU itself, and so sees what a hypervisor or an emulator turns off.
+    """
+    from numpy._core._multiarray_umath import __cpu_features__ as features
+
+    if sys.platform == "darwin":
+        name, size = ctypes.create_string_buffer(256), ctypes.c_size_t(256)
+        c_library().sysctlbyname(b"machdep.cpu.brand_string", name, ctypes.byref(size), None, 0)
+        model: object = name.value
+    elif sys.platform == "win32":
+        model = os.environ.get("PROCESSOR_IDENTIFIER")
+    else:
+        model = [*map(linux_description().get, _IDENTIFYING)]
+    return sys.platform, model, sorted(name for name, is_there in features.items() if is_there)
+
+
+def yield_function() -> "ctypes._NamedFuncPointer":
+    """The C function that lets another thread have this core."""
+    return c_library().sched_yield if IS_POSIX else ctypes.CDLL("kernel32").SwitchToThread

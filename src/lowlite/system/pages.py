@@ -1,0 +1,123 @@
+"""Memory by the page: for code, for files, and as guards."""
+
+import ctypes
+import mmap
+import os
+import sys
+import weakref
+from ctypes import c_int, c_size_t, c_uint32, c_void_p
+from pathlib import Path
+from typing import BinaryIO
+
+from lowlite.system import c_library
+
+
+def _owning(address: int, size: int, release: object, *arguments: int) -> memoryview:
+    """A read-only view, which calls `release` when the last view of it has gone."""
+    memory = (ctypes.c_ubyte * size).from_address(address)
+    # Not at exit, when other threads may still be running in it.
+    weakref.finalize(memory, release, address, *arguments).atexit = False  # type: ignore[arg-type]
+    return memoryview(memory).cast("B").toreadonly()
+
+
+if sys.platform == "win32":
+    _COMMIT_AND_RESERVE, _RELEASE, _READ_WRITE, _READ_EXECUTE = 0x3000, 0x8000, 0x04, 0x20
+    _kernel = ctypes.WinDLL("kernel32", use_last_error=True)
+    _kernel.VirtualAlloc.argtypes = c_void_p, c_size_t, c_uint32, c_uint32
+    _kernel.VirtualAlloc.restype = c_void_p
+    _kernel.VirtualProtect.argtypes = c_void_p, c_size_t, c_uint32, c_void_p
+    _kernel.VirtualFree.argtypes = c_void_p, c_size_t, c_uint32
+    _kernel.FlushInstructionCache.argtypes = c_void_p, c_void_p, c_size_t
+    _THIS_PROCESS = -1
+
+    def map_code(code: bytes) -> memoryview:
+        """A copy that can be run and not changed."""
+        if not (address := _kernel.VirtualAlloc(None, len(code), _COMMIT_AND_RESERVE, _READ_WRITE)):
+            raise ctypes.WinError(ctypes.get_last_error())
+        memory = _owning(address, len(code), _kernel.VirtualFree, 0, _RELEASE)
+        ctypes.memmove(address, code, len(code))
+        if not _kernel.VirtualProtect(address, len(code), _READ_EXECUTE, ctypes.byref(c_uint32())):
+            raise ctypes.WinError(ctypes.get_last_error())
+        _kernel.FlushInstructionCache(_THIS_PROCESS, address, len(code))
+        return memory
+
+    def map_file(file: BinaryIO) -> memoryview:
+        return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+
+    def read_at(file: BinaryIO, offset: int, size: int) -> bytes:
+        file.seek(offset)
+        return file.read(size)
+
+    def discard_pages(memory: mmap.mmap, start: int, size: int) -> None:
+        """Windows takes no such advice, and pages the memory out when it is short."""
+
+    def protect_pages(address: int, size: int) -> bool:
+        return False
+
+else:
+    _library = c_library()
+    _mmap = ctypes.CFUNCTYPE(
+        c_void_p, c_void_p, c_size_t, c_int, c_int, c_int, ctypes.c_int64, use_errno=True
+    )(("mmap", _library))
+    _munmap = ctypes.CFUNCTYPE(c_int, c_void_p, c_size_t)(("munmap", _library))
+    _mprotect = ctypes.CFUNCTYPE(c_int, c_void_p, c_size_t, c_int, use_errno=True)(
+        ("mprotect", _library)
+    )
+
+    def _last_error() -> OSError:
+        return OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+
+    def _map(size: int, protection: int, flags: int, descriptor: int = -1) -> int:
+        if (address := _mmap(None, size, protection, flags, descriptor, 0)) == c_void_p(-1).value:
+            raise _last_error()
+        return address
+
+    def map_code(code: bytes) -> memoryview:
+        """A copy that can be run and not changed."""
+        size = len(code)
+        address = _map(size, mmap.PROT_READ | mmap.PROT_WRITE, mmap.MAP_PRIVATE | mmap.MAP_ANON)
+        memory = _owning(address, size, _munmap, size)
+        ctypes.memmove(address, code, size)
+        if _mprotect(address, size, mmap.PROT_READ | mmap.PROT_EXEC):
+            raise _last_error()
+        # Linux flushes the instruction cache itself, when a page first becomes executable.
+        if sys.platform == "darwin":
+            _library.sys_icache_invalidate(c_void_p(address), c_size_t(size))
+        return memory
+
+    def map_file(file: BinaryIO) -> memoryview:
+        """Unlike Python's own mappings, this does not keep the file open."""
+        size = os.fstat(file.fileno()).st_size
+        address = _map(size, mmap.PROT_READ, mmap.MAP_PRIVATE, file.fileno())
+        return _owning(address, size, _munmap, size)
+
+    def read_at(file: BinaryIO, offset: int, size: int) -> bytes:
+        """The file's position is left alone, since forked processes share it."""
+        return os.pread(file.fileno(), size, offset)
+
+    def discard_pages(memory: mmap.mmap, start: int, size: int) -> None:
+        """Give whole pages back to the system. Their content is lost."""
+        memory.madvise(mmap.MADV_DONTNEED, start, size)
+
+    def protect_pages(address: int, size: int) -> bool:
+        """Make any access end the process. False if the system refuses."""
+        return not _mprotect(address, size, 0)
+
+
+def blank_pages(size: int) -> mmap.mmap:
+    """Zeros that take no memory until they are written, and that a fork does not share."""
+    if sys.platform == "win32":
+        return mmap.mmap(-1, size)
+    return mmap.mmap(-1, size, access=mmap.ACCESS_COPY)
+
+
+def peak_memory() -> int | None:
+    """The most bytes that this process has had resident."""
+    if sys.platform == "linux":  # where getrusage would report the parent's peak, if higher
+        status = Path("/proc/self/status").read_text()
+        return 1024 * int(status.partition("VmHWM:")[2].split()[0])
+    if sys.platform == "darwin":
+        import resource
+
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return None
