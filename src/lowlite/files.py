@@ -65,20 +65,25 @@ def create_like(path: Path, original: Path) -> BinaryIO:
     return file
 
 
+def is_windows_device(path: Path) -> bool:
+    """NUL, CON or a named pipe. These go by name, since asking about a pipe connects to it."""
+    name = os.path.abspath(path)
+    return name.startswith("\\\\.\\") and ":\\" not in name
+
+
 def descriptor_of(path: Path) -> int | None:
     """The open file that a name such as /dev/stdout or /dev/fd/3 stands for."""
     for _ in range(_MOST_LINKS):
         if path.name.isdecimal() and _target(path.parent) == _target(Path("/dev/fd")):
             return int(path.name)
-        if not os.path.islink(path):
+        if is_windows_device(path) or not os.path.islink(path):
             break
         path = path.parent / path.readlink()
     return None
 
 
 def _is_stream(path: Path) -> bool:
-    # Windows gives NUL, CON and pipes names in \\.\, and asking about a pipe would connect to it.
-    if os.path.abspath(path).startswith("\\\\.\\") or descriptor_of(path) is not None:
+    if is_windows_device(path) or descriptor_of(path) is not None:
         return True
     try:
         mode = path.stat().st_mode

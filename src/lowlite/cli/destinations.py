@@ -7,12 +7,14 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from lowlite.errors import InputError
-from lowlite.files import descriptor_of, write_outputs
+from lowlite.files import descriptor_of, is_windows_device, write_outputs
 
 _STANDARD_OUTPUT = 1
 
 
 def refuse_overwriting(flag: str, path: Path, sources: Iterable[Path | None]) -> None:
+    if is_windows_device(path):
+        return
     exists, target = os.path.exists(path), os.path.realpath(path)
     for source in filter(None, sources):
         is_linked = exists and os.path.exists(source) and path.samefile(source)
