@@ -22,6 +22,7 @@ from lowlite.ir.dimensions import LARGEST, Atom, Quotient, Symbol, terms_of
 
 INDEX = np.dtype(np.int64)
 FAIR_COUNT = 14  # iterations enough to divide about evenly among a few threads
+RARELY = ', !prof !{!"branch_weights", i32 1, i32 1000000}'
 T = TypeVar("T")
 
 
@@ -262,8 +263,10 @@ class Builder:
         inner = self.scopes.pop()
         self.scopes[-1].lines += inner.lines
 
-    def _branch(self, condition: Vector, if_true: str, if_false: str, next_label: str) -> None:
-        self.line(f"br {condition}, label %{if_true}, label %{if_false}\n{next_label}:")
+    def _branch(
+        self, condition: Vector, if_true: str, if_false: str, next_label: str, hint: str = ""
+    ) -> None:
+        self.line(f"br {condition}, label %{if_true}, label %{if_false}{hint}\n{next_label}:")
 
     @contextmanager
     def loop(self, count: int, share: Share | None = None) -> Iterator[Dimension]:
@@ -312,10 +315,11 @@ class Builder:
             self.line(f"br label %{top}\n{after}:")
 
     @contextmanager
-    def when(self, condition: Vector) -> Iterator[None]:
+    def when(self, condition: Vector, is_rare: bool = False) -> Iterator[None]:
+        """A body that `is_rare` moves out of line, and takes no registers from the rest."""
         body, after = self._label(), self._label()
         with self._scope(self._label(), 1):
-            self._branch(condition, body, after, body)
+            self._branch(condition, body, after, body, RARELY if is_rare else "")
             yield
             self.line(f"br label %{after}\n{after}:")
 
