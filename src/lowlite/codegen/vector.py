@@ -229,6 +229,21 @@ class Vector:
         return self.shuffle((min(i, self.lanes) for i in range(lanes)), zeros)
 
 
+def any_not_finite(vectors: list[Vector]) -> Vector:
+    """Whether some lane holds a NaN or an infinity. A sum that overflows counts too."""
+    return (~(abs(sum(vectors[1:], vectors[0])) < np.inf)).any()
+
+
+def lane_sums(vectors: list[Vector]) -> Vector:
+    """A lane for each vector, which holds the sum of its lanes."""
+    lanes = 1 << (vectors[0].lanes - 1).bit_length()
+    sums = join([vector.zero_extended(lanes) for vector in vectors])
+    while sums.lanes > len(vectors):
+        low, high = np.arange(sums.lanes).reshape(len(vectors), 2, -1).swapaxes(0, 1)
+        sums = sums.shuffle(low.ravel()) + sums.shuffle(high.ravel())
+    return sums
+
+
 def join(parts: list[Vector]) -> Vector:
     """The lanes of several vectors, end to end."""
     if len(parts) == 1:

@@ -42,16 +42,23 @@ def tiled_depthwise(x: Value, weights: Value, *bias: Value, tile: DepthwiseTile)
 
 
 @primitive
-def winograd_inputs(x: Value, *, side: int) -> Type:
-    """A pixel for each side-by-side patch of outputs. Its channels are [point, channel of x]."""
+def winograd_inputs(x: Value, *gains: Value, side: int, shape: tuple[int, ...]) -> Type:
+    """A pixel for each side-by-side patch of outputs. Its channels are [point, channel of x].
+
+    With `gains`, which weigh each channel's squares, a patch of very uneven inputs is given a NaN.
+    """
     images, height, width, channels = x.shape
     patches = images * ((height - 2) // side) * ((width - 2) // side)
     return Type(x.dtype, (1, 1, patches, (side + 2) ** 2 * channels))
 
 
 @primitive
-def winograd_outputs(products: Value, *, side: int, shape: tuple[int, ...]) -> Type:
-    """The image whose transformed patches these are. Integers are `WINOGRAD_SCALES` too large."""
+def winograd_outputs(products: Value, *direct: Value, side: int, shape: tuple[int, ...]) -> Type:
+    """The image whose transformed patches these are. Integers are `WINOGRAD_SCALES` too large.
+
+    `direct` is the input, and the weights a register of outputs at a time. With them, a patch that
+    is not finite is computed again, as a plain convolution.
+    """
     return Type(products.dtype, shape)
 
 

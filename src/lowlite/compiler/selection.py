@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from lowlite import ir
-from lowlite.compiler import windows, winograd
+from lowlite.compiler import gaps, windows, winograd
 from lowlite.compiler.encoding import encode, encoded_zero
 from lowlite.compiler.formats import centred_weights, choose_dot, in_nibbles, with_input_sums
 from lowlite.compiler.machine import CACHE_LINE, CACHE_WAY_BYTES, FLOAT_DOT, Dot, Machine
@@ -77,7 +77,8 @@ def _corrected(total: Value, node: Node, dot: Dot, weights: Value, axes: Sequenc
 def _layer_of(node: Node) -> Layer:
     _, height, width, depth = node.operands[1].shape
     geometry = node["strides"], node["dilations"], node["groups"]
-    return Layer(node.result.shape, (height, width), *geometry, depth)
+    has_gaps = gaps.has_gaps(node.operands[1])
+    return Layer(node.result.shape, (height, width), *geometry, depth, has_gaps=has_gaps)
 
 
 def _convolution(node: Node, dot: Dot | None, machine: Machine) -> Value:
@@ -93,6 +94,7 @@ def _convolution(node: Node, dot: Dot | None, machine: Machine) -> Value:
 
 def _tiled(node: Node, dot: Dot, machine: Machine) -> Value:
     layer = _layer_of(node)
+    node = node.replace([node.operands[0], gaps.unmarked(node.operands[1])])
     x = encode(windows.padded_input(node), node["zero_points"][0], dot)
     weights = centred_weights(node, dot, math.prod(layer.shape[:3]))
     if side := winograd.choose_patch(node, layer, dot, weights, machine):

@@ -35,6 +35,7 @@ class Layer:
     groups: int
     depth: int  # input channels in a group
     is_scaled: bool = False  # whether each row of the window has its own scale for each output
+    has_gaps: bool = False  # whether some weights stand for no tap: see `gaps`
 
     @property
     def outputs(self) -> int:

@@ -9,6 +9,7 @@ import math
 import numpy as np
 
 from lowlite import ir
+from lowlite.compiler import gaps
 from lowlite.compiler.machine_primitives import recode, windows
 from lowlite.ir import Node, Value, with_entry
 
@@ -45,7 +46,7 @@ def contraction_as_reduction(node: Node) -> Value:
 
 
 def convolution_as_reduction(node: Node) -> Value:
-    x, weights = _widened(node, padded_input(node), node.operands[1])
+    x, weights = _widened(node, padded_input(node), gaps.unmarked(node.operands[1]))
     outputs, *window, depth = weights.shape
     groups, spatial = node["groups"], len(window)
     # The channels of a group are one more window, which moves by its own length.
@@ -55,7 +56,10 @@ def convolution_as_reduction(node: Node) -> Value:
         strides=(1, *node["strides"], depth),
         dilations=(1, *node["dilations"], 1),
     )
-    products = seen * ir.reshape(weights, (groups, outputs // groups, *window, depth))
+    weights = ir.reshape(weights, (groups, outputs // groups, *window, depth))
+    products = seen * weights
+    if gaps.has_gaps(node.operands[1]):
+        products = ir.select(gaps.is_gap(weights), ir.constant(0, products.dtype), products)
     return ir.reshape(ir.reduce(products, "add", range(-spatial - 1, 0)), node.result.shape)
 
 
@@ -92,7 +96,8 @@ def transposed_by_phases(node: Node) -> Value:
     window, depth = weights.shape[1:-1], weights.shape[-1]
     taps = [ir.ceiling_divide(k, s) for k, s in zip(window, spread, strict=True)]
     filling = [(t * s - k, 0) for t, s, k in zip(taps, spread, window, strict=True)]
-    weights = ir.pad(weights, [(0, 0), *filling, (0, 0)], node["zero_points"][1])
+    is_whole = not any(before for before, _ in filling)
+    weights = weights if is_whole else gaps.widened(weights, filling, node["zero_points"][1])
     weights = ir.reshape(weights, (outputs, taps[0], spread[0], taps[1], spread[1], depth))
     weights = ir.transpose(ir.reverse(weights, [2, 4]), (2, 4, 0, 1, 3, 5))
 
@@ -104,7 +109,8 @@ def transposed_by_phases(node: Node) -> Value:
         later = ir.ceiling_divide(start + sizes[axis], s) - x.shape[1 + axis]
         padding.append((taps[axis] - 1 + earlier, max(later, 0)))
         starts.append(start + earlier * s)
-    operands = [x, ir.reshape(weights, (-1, *taps, depth))]
+    weights = ir.reshape(weights, (-1, *taps, depth))
+    operands = [x, weights if is_whole else gaps.marked(weights)]
     phases = node.replace(operands, padding=tuple(padding), input_dilations=()).result
 
     _, height, width, _ = phases.shape
@@ -123,9 +129,9 @@ def with_pixels_as_channels(node: Node, pixels: int) -> Node:
     excess = -node.result.shape[2] % pixels * across
     x = ir.pad(padded_input(node), [(0, 0), (0, 0), (0, excess), (0, 0)], zero)
     shifts = [(i * across, (pixels - 1 - i) * across) for i in range(pixels)]
-    copies = [ir.pad(node.operands[1], [(0, 0), (0, 0), s, (0, 0)], weight_zero) for s in shifts]
+    copies = [gaps.widened(node.operands[1], [(0, 0), shift], weight_zero) for shift in shifts]
     geometry = {"strides": (down, pixels * across), "padding": ((0, 0),) * 2, "input_dilations": ()}
-    return node.replace([x, ir.concatenate(copies, 0)], **geometry)
+    return node.replace([x, gaps.marked(ir.concatenate(copies, 0))], **geometry)
 
 
 def without_depth_multiplier(node: Node) -> Value:

@@ -5,6 +5,10 @@
 Summed over channels, the product in the middle is a one-by-one convolution of (m + 2)^2 groups.
 B and A hold small integers, and are written out in the kernel. G is scaled here to be integers too,
 so 8-bit layers come out exact: their sums wrap modulo 2^32, and the scale is divided out after.
+
+Floats are not exact. In F(4x4) an input cancels out of the outputs that it does not belong to only
+up to rounding, so a huge one swamps them. In either size, infinities meet and make NaNs. The
+transforms notice such patches, and compute them directly.
 """
 
 import math
@@ -40,7 +44,7 @@ def choose_patch(
     """The side of the patch that is quickest, if any beats the direct convolution."""
     is_plain = layer.strides == layer.dilations == (1, 1) and layer.groups == 1
     is_eligible = dot == FLOAT_DOT or (dot == WORD_DOT and node.operands[0].dtype.itemsize == 1)
-    is_eligible &= not machine.only_integer_tiles
+    is_eligible &= not (machine.only_integer_tiles or layer.has_gaps)
     if layer.window != (3, 3) or not (is_plain and is_eligible and weights.node.is_constant):
         return None
 
@@ -87,12 +91,38 @@ def _fits(node: Node, weights: Value, side: int) -> bool:
     return int(largest_sum) * (scale & -scale) < 2**31 and largest_factor < 2**15
 
 
+def _gains(weights: Value) -> Value:
+    """The square of each input channel's largest weight, relative to the largest of all.
+
+    Channels may be in different units, and their weights then make up for it.
+    """
+    largest = abs(np.asarray(ir.constant_value(weights))).max(axis=(0, 1, 2))
+    with np.errstate(invalid="ignore"):  # a NaN only sends every patch the direct way
+        return ir.constant(np.square(largest / largest.max()))
+
+
+def _in_blocks(weights: Value, machine: Machine) -> Value:
+    """[block, row, column, depth, lane]. The last block of outputs moves back to fit."""
+    outputs = weights.shape[0]
+    lanes = min(outputs, machine.lanes)
+    starts = np.arange(0, outputs, lanes).clip(max=outputs - lanes)
+    blocks = np.asarray(ir.constant_value(weights))[starts[:, None] + np.arange(lanes)]
+    return ir.constant(np.moveaxis(blocks, 1, -1))
+
+
 def winograd(
     x: Value, weights: Value, layer: Layer, dot: Dot, side: int, machine: Machine
 ) -> Value:
     """The convolution of a padded and encoded `x`."""
     excess = [-size % side for size in layer.shape[1:3]]
-    inputs = winograd_inputs(extended(x, (0, *excess, 0)), side=side)
+    x = extended(x, (0, *excess, 0))
+    gains, direct = [], []
+    if dot == FLOAT_DOT:
+        direct = [x, _in_blocks(weights, machine)]
+        # Each output of F(2x2) is a sum over its own window alone.
+        gains = [_gains(weights)] if side > 2 else []
+    inputs = winograd_inputs(x, *gains, side=side, shape=layer.shape)
     tile = choose_product_tile(_middle(layer, side), dot, 1, machine)
     packed = pack_product(ir.constant(_transformed(weights, side, dot)), tile)
-    return winograd_outputs(tiled_product(inputs, packed, tile=tile), side=side, shape=layer.shape)
+    products = tiled_product(inputs, packed, tile=tile)
+    return winograd_outputs(products, *direct, side=side, shape=layer.shape)

@@ -1,7 +1,7 @@
 """Dense convolutions and matrix products: the loops around a register tile."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain
 
 import numpy as np
@@ -10,6 +10,7 @@ from lowlite.codegen.builder import FAIR_COUNT
 from lowlite.codegen.frame import Frame
 from lowlite.codegen.kernels.epilogue import emit_epilogue
 from lowlite.codegen.kernels.register_tile import RegisterTile, block_bytes
+from lowlite.codegen.vector import any_not_finite
 from lowlite.compiler.plan import Position, flatten, unflatten
 from lowlite.compiler.tiles import ProductTile, Sweep, choose_sweep
 from lowlite.ir import Dimension, Node, ceiling_divide, smaller
@@ -83,7 +84,14 @@ class _Product:
         order = np.arange(fold * vectors * tile.lanes)
         order[fold * channels :] = -1
         channel = group * tile.layer.outputs + number * tile.block
+        # An input that is not finite reaches all of a pixel's lanes, so one register shows it.
+        is_spoiled = any_not_finite([row[0] for row in totals]) if tile.layer.has_gaps else None
         emit_epilogue(self.frame, self.node, folded, lambda i: pixel(i * fold), channel, order)
+        if is_spoiled:
+            b, order = self.frame.builder, order[: vectors * tile.lanes]
+            with b.when(is_spoiled, is_rare=True), b.loop(len(pixels)) as row:
+                again = replace(registers, pixels=[pixel(row)], skips_gaps=True).totals()
+                emit_epilogue(self.frame, self.node, again, lambda _: pixel(row), channel, order)
 
     def _fold(self, vectors: int) -> int:
         """How many neighbours to finish as one, where each narrows to part of a register."""

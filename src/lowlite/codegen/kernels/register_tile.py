@@ -9,6 +9,7 @@ from lowlite.codegen.expressions import Expressions
 from lowlite.codegen.frame import Frame
 from lowlite.codegen.kernels.epilogue import starting_totals
 from lowlite.codegen.vector import Vector, join
+from lowlite.compiler.gaps import GAP
 from lowlite.compiler.machine import CACHE_LINE, FIRST_LEVEL_BYTES
 from lowlite.compiler.plan import Position, flatten
 from lowlite.compiler.tiles import ProductTile
@@ -33,6 +34,7 @@ class RegisterTile:
     turn: Dimension  # among the tiles that read this block
     turns: int
     panel_blocks: int
+    skips_gaps: bool = False
 
     @property
     def tile(self) -> ProductTile:
@@ -91,10 +93,16 @@ class RegisterTile:
                     repeated = [*range(lane, steps.lanes, held)] * (tile.lanes // dot.pixels)
                     inputs = steps.shuffle(repeated).bitcast(dot.inputs)
                     for total, weights in zip(square_totals, columns, strict=True):
-                        total.value = isa.dot(dot, total.value, inputs, weights)
+                        total.value = self._dot(total.value, inputs, weights)
         return [
             [t.value.shuffle(own.ravel()) for t in square] for square in totals for own in owned
         ]
+
+    def _dot(self, total: Vector, inputs: Vector, weights: Vector) -> Vector:
+        if self.skips_gaps:
+            is_tap = weights.bitcast(np.int32).differs(np.float32(GAP).view(np.int32))
+            inputs = is_tap.select(inputs, 0)
+        return self.frame.isa.dot(self.tile.dot, total, inputs, weights)
 
     def _inputs(self, pixel: Position, run: Position, step: Dimension, count: int) -> Vector:
         """`count` steps of what a pixel sees along one run of its window."""

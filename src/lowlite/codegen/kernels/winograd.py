@@ -1,18 +1,26 @@
 """The transforms on either side of Winograd's products, with channels in the lanes."""
 
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
 from lowlite.codegen.expressions import Expressions
 from lowlite.codegen.frame import Frame
 from lowlite.codegen.kernels.epilogue import emit_epilogue
-from lowlite.codegen.vector import Vector
+from lowlite.codegen.vector import Vector, any_not_finite, lane_sums
 from lowlite.compiler.machine_primitives import WINOGRAD_SCALES
-from lowlite.compiler.plan import Position, flatten
+from lowlite.compiler.plan import Position, flatten, unflatten
 from lowlite.ir import Dimension, Node, ceiling_divide
 
 Line = Sequence[Vector]
+
+# The inputs of an F(4x4) patch, as four cores and a rim. Each output's window holds a whole core.
+# Rounding errors grow with the root of the patch's energy, which is its sum of squares. So they are
+# small beside every window's own inputs as long as each core has some share of that energy.
+RIM = 4
+REGIONS = np.pad([[0, 0, 1, 1], [0, 0, 1, 1], [2, 2, 3, 3], [2, 2, 3, 3]], 1, constant_values=RIM)
+LEAST_SHARE = 1 / 256  # an even patch gives each core 1/9
 
 
 def _times_b(d: Line) -> Line:
@@ -45,31 +53,78 @@ def _times_a(m: Line) -> Line:
 
 def _on_both_axes(
     transform: Callable[[Line], Line], element: Callable[[int, int], Vector], size: int
-) -> list[Vector]:
+) -> Iterator[Vector]:
+    """A row at a time, so that one which is stored at once frees its registers."""
     columns = [transform([element(y, x) for y in range(size)]) for x in range(size)]
-    return [result for row in zip(*columns, strict=True) for result in transform(row)]
+    return (result for row in zip(*columns, strict=True) for result in transform(row))
 
 
 def emit_winograd_inputs(frame: Frame, node: Node) -> None:
-    (x,), side, (store,) = node.operands, node["side"], frame.kernel.stores
-    images, height, width, channels = x.shape
-    patches = (images, (height - 2) // side, (width - 2) // side)
+    (x, *gains), side, b = node.operands, node["side"], frame.builder
+    patches, channels = _patches(node), x.shape[3]
     lanes = min(channels, frame.isa.machine.vector_bytes // x.dtype.itemsize)
-    with frame.builder.tiles(patches, channels, lanes, frame.share) as (image, row, column, first):
-        values, channel = Expressions(frame), first + frame.lanes(lanes)
+    if not gains:
+        with b.tiles(patches, channels, lanes, frame.share) as (image, row, column, first):
+            _transform_inputs(frame, node, (image, row, column), first + frame.lanes(lanes))
+        return
+    # The verdict on a patch takes all of its channels, so threads divide only the patches.
+    with b.loop(math.prod(patches), frame.share) as number:
+        patch = unflatten(number, patches)
+        energies = [b.variable(b.constant(0, x.dtype, lanes)) for _ in range(RIM + 1)]
+        with b.tiles([], channels, lanes) as (first,):
+            channel = first + frame.lanes(lanes)
+            gain = Expressions(frame).at(gains[0], (channel,))
+            squares = _transform_inputs(frame, node, patch, channel)
+            for energy, part in zip(energies, squares, strict=True):
+                energy.value = part.multiply_add(gain, energy.value)
+        with b.when(_is_uneven(node, patch, [energy.value for energy in energies]), is_rare=True):
+            # The point (1, 1) is a term of every output.
+            at = (0, 0, number, (side + 3) * channels)
+            frame.store(frame.kernel.stores[0].buffer, at, b.constant(np.nan, x.dtype))
 
-        def seen(down: int, across: int) -> Vector:
-            return values.at(x, (image, row * side + down, column * side + across, channel))
 
-        patch = flatten((image, row, column), patches)
-        for point, result in enumerate(_on_both_axes(_times_b, seen, side + 2)):
-            frame.store(store.buffer, (0, 0, patch, point * channels + channel), result)
+def _patches(node: Node) -> tuple[int, int, int]:
+    images, height, width, _ = node["shape"]
+    return images, ceiling_divide(height, node["side"]), ceiling_divide(width, node["side"])
+
+
+def _transform_inputs(
+    frame: Frame, node: Node, patch: Position, channel: Dimension
+) -> list[Vector]:
+    """Store a register of each point. With gains, return the sum of squares over each region."""
+    (x, *gains), side, (store,) = node.operands, node["side"], frame.kernel.stores
+    (image, row, column), values = patch, Expressions(frame)
+    squares: dict[int, Vector] = {}
+
+    def seen(down: int, across: int) -> Vector:
+        value = values.at(x, (image, row * side + down, column * side + across, channel))
+        if gains:  # here, while the value is in a register
+            i = REGIONS[down, across]
+            squares[i] = value.multiply_add(value, squares[i]) if i in squares else value * value
+        return value
+
+    number = flatten(patch, _patches(node))
+    for point, result in enumerate(_on_both_axes(_times_b, seen, side + 2)):
+        frame.store(store.buffer, (0, 0, number, point * x.shape[3] + channel), result)
+    return [squares[i] for i in sorted(squares)]
+
+
+def _is_uneven(node: Node, patch: Position, energies: list[Vector]) -> Vector:
+    """Whether a core holds too little of the patch's energy, or that is not finite."""
+    total, b = sum(energies[1:], energies[0]), energies[0].builder
+    margins = lane_sums([total.multiply_add(-LEAST_SHARE, core) for core in energies[:RIM]])
+    is_faint = ~(margins >= 0)
+    for axis, offsets in ((1, [0, 0, 2, 2]), (2, [0, 2, 0, 2])):
+        # A core whose outputs lie past the edge of the image is only padding.
+        if node["shape"][axis] % 4 in (1, 2):
+            left = b.index(node["shape"][axis] - 4 * patch[axis]).convert(np.int32)
+            is_faint &= b.constant(offsets, np.int32) < left
+    return is_faint.any()
 
 
 def emit_winograd_outputs(frame: Frame, node: Node) -> None:
-    (products,), side, b = node.operands, node["side"], frame.builder
-    images, height, width, channels = node["shape"]
-    patches = (images, ceiling_divide(height, side), ceiling_divide(width, side))
+    (products, *direct), side, b = node.operands, node["side"], frame.builder
+    patches, channels = _patches(node), node["shape"][3]
     # Integers are narrowed two registers at a time.
     lanes = min(channels, frame.isa.machine.lanes * (1 if products.dtype.kind == "f" else 2))
     with b.tiles(patches, channels, lanes, frame.share) as (image, row, column, first):
@@ -83,7 +138,36 @@ def emit_winograd_outputs(frame: Frame, node: Node) -> None:
             return image, row * side + i // side, column * side + i % side
 
         totals = [[_unscaled(x, side)] for x in _on_both_axes(_times_a, product, side + 2)]
+        # Between them, the windows of the four corners hold every input.
+        corners = [totals[i][0] for i in (0, side - 1, -side, -1)]
+        is_spoiled = any_not_finite(corners) if direct else None
         emit_epilogue(frame, node, totals, pixel, first, np.arange(lanes), may_overhang=True)
+        if is_spoiled:
+            with b.when(is_spoiled, is_rare=True):
+                _emit_direct(frame, node, pixel(0), first)
+
+
+def _emit_direct(frame: Frame, node: Node, corner: Position, first: Dimension) -> None:
+    """A patch as a plain convolution, as many of its rows at a time as the registers hold."""
+    (_, x, weights), side, b = node.operands, node["side"], frame.builder
+    (image, top, left), lanes = corner, weights.shape[-1]
+    rows = min(side, frame.isa.machine.registers // (2 * side))
+    block = ceiling_divide(first, lanes)  # the last one has moved back to fit
+    with b.loop(side // rows) as band:
+
+        def pixel(i: Dimension) -> Position:
+            return image, top + band * rows + i // side, left + i % side
+
+        totals = [b.variable(b.constant(0, x.dtype, lanes)) for _ in range(rows * side)]
+        with b.loops(weights.shape[1:4]) as (down, across, depth):
+            values = Expressions(frame)
+            factor = values.at(weights, (block, down, across, depth, frame.lanes(lanes)))
+            for i, total in enumerate(totals):
+                _, row, column = pixel(i)
+                seen = values.at(x, (image, row + down, column + across, depth))
+                total.value = factor.multiply_add(seen, total.value)
+        results = [[total.value] for total in totals]
+        emit_epilogue(frame, node, results, pixel, first, np.arange(lanes), may_overhang=True)
 
 
 def _unscaled(total: Vector, side: int) -> Vector:
