@@ -4,14 +4,17 @@ import re
 
 import numpy as np
 import pytest
+from algorithms import algorithms, tiles
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from layers import FORMATS, assembly, blockwise, convolution, four_bit
 from machines import assert_native_evaluates, random_array
 
 from lowlite import ir
+from lowlite.codegen.isa import INSTRUCTION_SETS
+from lowlite.codegen.kernels import product
 from lowlite.codegen.target import X86_INSTRUCTION_SETS, device_target
-from lowlite.compiler import winograd
+from lowlite.compiler import selection, winograd
 
 every_instruction_set = pytest.mark.parametrize("isa", list(X86_INSTRUCTION_SETS))
 
@@ -19,6 +22,7 @@ every_instruction_set = pytest.mark.parametrize("isa", list(X86_INSTRUCTION_SETS
 def check(isa, layer, *arrays, kind=None):
     native = assert_native_evaluates(layer, *arrays, instruction_set=isa, relative=2e-5)
     assert kind is None or kind in [kernel.kind for kernel in native.artifact.kernels]
+    return native
 
 
 @every_instruction_set
@@ -29,9 +33,12 @@ def test_output_channels(isa, format, outputs, rng):
 
 
 @every_instruction_set
-@pytest.mark.parametrize(("outputs", "width"), [(4, 12), (8, 6), (16, 8), (16, 31), (32, 22)])
-def test_narrow_pixels_are_finished_together(isa, outputs, width, rng):
+@pytest.mark.parametrize(("outputs", "width"), [(4, 12), (8, 6), (16, 8), (16, 23), (32, 23)])
+def test_narrow_pixels_are_finished_together(isa, outputs, width, rng, monkeypatch):
     """What follows varies along every axis, so each lane must know its own pixel."""
+    monkeypatch.setattr(selection, "choose_pixels_in_lanes", lambda *_: 1)
+    folds, choose = [], product._Product._fold
+    monkeypatch.setattr(product._Product, "_fold", lambda *a: folds.append(choose(*a)) or folds[-1])
     layer, x = convolution(rng, "int8", (2, 3, width, 5), outputs, (3, 3), padding=1)
     shapes = [(3, 1, 1), (width, 1), (2, 3, width, outputs)]
 
@@ -39,6 +46,7 @@ def test_narrow_pixels_are_finished_together(isa, outputs, width, rng):
         return layer(x), ir.pad(sum(others, layer(~x)), [(0, 0), (1, 0), (2, 1), (0, 3)])
 
     check(isa, shifted, x, *(random_array(rng, "int8", shape) for shape in shapes))
+    assert (max(folds) > 1) == (outputs <= 2 * INSTRUCTION_SETS[isa].machine.lanes)
 
 
 @every_instruction_set
@@ -79,7 +87,9 @@ def test_any_convolution(isa, data):
 )
 def test_transposed_convolution(format, window, spread, padding, rng):
     geometry = {"input_dilations": spread, "padding": padding}
-    check(None, *convolution(rng, format, (2, 4, 5, 6), 5, window, **geometry), kind="product")
+    layer = convolution(rng, format, (2, 4, 5, 6), 5, window, **geometry)
+    assert "phases" in algorithms("avx2", *layer)
+    check("avx2", *layer, kind="product")
 
 
 @pytest.mark.parametrize("window", [(3,), (2, 3, 2)])
@@ -101,7 +111,10 @@ def test_activations_stay_encoded_between_layers(isa, rng):
         total = ir.convert(x, "float32") + ir.convert(project(depthwise(expand(x))), "float32")
         return ir.requantize(total, 0.7, -100, "int8")
 
-    check(isa, block, x)
+    kinds = [kernel.kind for kernel in check(isa, block, x).artifact.kernels]
+    # After the input has been encoded, the only other work is the depthwise layer's border.
+    layers = ["product", "product", "copy", "depthwise", "product"]
+    assert kinds[kinds.index("product") :] == layers
 
 
 @every_instruction_set
@@ -141,10 +154,11 @@ def test_extreme_bytes_do_not_saturate(isa):
     check(isa, lambda x: ir.contract(x, ir.constant(weights), dtype=int32, zero_points=(9, 0)), x)
 
 
-@pytest.mark.parametrize("depth", [40, 3000])
-def test_sums_past_32_bits(depth):
+@pytest.mark.parametrize(("depth", "products"), [(40, 1), (3000, 2)])
+def test_sums_past_32_bits(depth, products):
     weights, x = np.full((9, depth), 127, np.int8), np.full((3, depth), -32768, np.int16)
-    check(None, lambda x: ir.contract(x, ir.constant(weights), dtype=np.dtype("int64")), x)
+    native = check(None, lambda x: ir.contract(x, ir.constant(weights), dtype=np.dtype("i8")), x)
+    assert [kernel.kind for kernel in native.artifact.kernels].count("product") == products
 
 
 @every_instruction_set
@@ -167,15 +181,23 @@ def test_blocks_are_scaled_in_registers(isa, rows, blocks, size, outputs, bits, 
 @every_instruction_set
 @pytest.mark.parametrize(("rows", "depth", "outputs"), [(1, 1024, 131), (4, 1022, 96)])
 def test_four_bit_weights_share_bytes(isa, rows, depth, outputs, rng):
-    native = assert_native_evaluates(
-        *four_bit(rng, "int8", rows, depth, outputs), instruction_set=isa
-    )
-    assert depth % 8 or native.artifact.constants.size < depth * outputs
+    """Only an even number of steps can, and 1022 is an odd number of pairs."""
+    layer = four_bit(rng, "int8", rows, depth, outputs)
+    (tile,) = tiles(isa, *layer)
+    shares = (depth, tile.dot.depth) != (1022, 2)
+    assert tile.steps_per_byte == 1 + shares
+    assert (check(isa, *layer).artifact.constants.size < depth * outputs) == shares
 
 
-@pytest.mark.parametrize(("dtype", "depth"), [("uint8", 2**16), ("uint8", 2**17), ("int16", 4096)])
-def test_four_bit_sums_do_not_overflow(dtype, depth, rng):
-    check(None, *four_bit(rng, dtype, 1, depth, 16))
+@pytest.mark.parametrize(
+    ("dtype", "depth", "steps_per_byte"),
+    [("uint8", 2**16, 2), ("uint8", 2**17, 1), ("int16", 4096, 1)],
+)
+def test_four_bit_sums_do_not_overflow(dtype, depth, steps_per_byte, rng):
+    layer = four_bit(rng, dtype, 1, depth, 16)
+    for isa in ("avx2", "avx512-vnni"):
+        assert [tile.steps_per_byte for tile in tiles(isa, *layer)] == [steps_per_byte]
+        check(isa, *layer)
 
 
 @pytest.mark.parametrize("isa", ["avx-vnni", "avx512-vnni"])
@@ -193,7 +215,8 @@ def test_weights_with_a_zero_point_keep_the_byte_product(isa, dtype, zero, rng):
 
 
 def test_weights_larger_than_the_cache(rng):
-    check(None, *convolution(rng, "float32", (1, 3, 3, 700), 203), kind="product")
+    native = check("avx2", *convolution(rng, "float32", (1, 3, 3, 700), 203), kind="product")
+    assert native.artifact.constants.size > INSTRUCTION_SETS["avx2"].machine.cache_bytes
 
 
 def innermost_loops(text):
@@ -231,20 +254,29 @@ def test_winograd(isa, format, side, rng, monkeypatch):
     monkeypatch.setitem(winograd.TRANSFORM_CYCLES, side, 0)
     monkeypatch.setitem(winograd.TRANSFORM_CYCLES, 6 - side, 10**6)
     layer = convolution(rng, format, (2, 11, 15, 41), 35, (3, 3), padding=1)
-    check(isa, *layer, kind="winograd_outputs")
+    assert algorithms(isa, *layer) == {f"winograd {side}"}
+    check(isa, *layer)
 
 
-@pytest.mark.parametrize(("depth", "zero"), [(229, 0), (230, 0), (115, 127), (116, 127)])
-def test_winograd_is_exact_up_to_the_largest_sum_and_not_used_beyond(depth, zero):
+@pytest.mark.parametrize(
+    ("depth", "zero", "side"), [(229, 0, 4), (230, 0, 2), (115, 127, 4), (116, 127, 2)]
+)
+def test_large_patches_are_exact_up_to_the_largest_sum_and_not_used_beyond(depth, zero, side):
     weights = ir.constant(np.full((64, 3, 3, depth), 127, np.int8))
     x = np.full((1, 34, 34, depth), -128, np.int8)
     geometry = {"strides": (1, 1), "dilations": (1, 1), "padding": ((0, 0), (0, 0))}
     options = {"dtype": np.dtype("int32"), "zero_points": (zero, 0)}
-    check("avx2", lambda x: ir.convolution(x, weights, **options, **geometry), x)
+
+    def layer(x):
+        return ir.convolution(x, weights, **options, **geometry)
+
+    assert algorithms("avx2", layer, x) == {f"winograd {side}"}
+    check("avx2", layer, x)
 
 
 @every_instruction_set
-@pytest.mark.parametrize(("format", "outputs"), [("float32", 1), ("uint8", 3)])
+@pytest.mark.parametrize(("format", "outputs"), [("float32", 1), ("uint8", 2)])
 def test_few_outputs_put_pixels_in_the_lanes(isa, format, outputs, rng):
     layer = convolution(rng, format, (1, 9, 45, 8), outputs, (5, 9), strides=(1, 2), padding=2)
+    assert algorithms(isa, *layer) == {"pixels in lanes"}
     check(isa, *layer, kind="product")
