@@ -7,7 +7,7 @@ import numpy as np
 from lowlite.codegen.isa import InstructionSet
 from lowlite.codegen.vector import Vector
 from lowlite.ir import Node
-from lowlite.ir.fixed_point import multiplier_and_shift, single_rounding
+from lowlite.ir.fixed_point import double_rounding, single_rounding
 
 # Reads the lanes' elements of an array that is shaped like the node's scale.
 Reader = Callable[[np.ndarray], Vector]
@@ -39,8 +39,7 @@ def requantize(node: Node, x: Vector, read: Reader, isa: InstructionSet, dtype: 
 def _rounded_twice(
     x: Vector, scale: np.ndarray, read: Reader, isa: InstructionSet, is_clamped_at_zero: bool
 ) -> Vector:
-    multiplier, shift = (part.astype(np.int32) for part in multiplier_and_shift(scale))
-    left, right = np.maximum(shift, 0), np.maximum(-shift, 0)
+    multiplier, left, right = (part.astype(np.int32) for part in double_rounding(scale))
     x = (x << read(left.astype(x.dtype)) if left.any() else x).convert(np.int32)
     high = isa.multiply_high(x, read(multiplier))
     if not right.any():

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from lowlite import ir
-from lowlite.ir.fixed_point import multiplier_and_shift, single_rounding
+from lowlite.ir.fixed_point import double_rounding, single_rounding
 
 
 def widened(node: ir.Node, narrow: np.dtype, wide: Any) -> ir.Value:
@@ -38,8 +38,7 @@ def requantized_steps(node: ir.Node) -> ir.Value:
         steps = ir.round(ir.convert(x, np.float32) * scale.astype(np.float32))
         steps = ir.convert(steps, np.float64) if node["dtype"].itemsize > 2 else steps
     elif node["rounding"] == "twice":
-        multiplier, shift = multiplier_and_shift(scale)
-        left, right = np.maximum(shift, 0), np.maximum(-shift, 0)
+        multiplier, left, right = double_rounding(scale)
         x = ir.convert(ir.convert(x, np.int64) * (1 << left) if left.any() else x, np.int32)
         high_half = (ir.convert(x, np.int64) * multiplier + 2**30) >> 31
         half = 1 << right >> 1

@@ -13,7 +13,7 @@ from lowlite.errors import ExecutionError, UnsupportedError
 from lowlite.ir.core import Node, Program, Value, is_float, is_integer, schedule
 from lowlite.ir.dimensions import Symbol, as_symbol, substitute, symbols_in
 from lowlite.ir.extent import check_extent
-from lowlite.ir.fixed_point import multiplier_and_shift, single_rounding
+from lowlite.ir.fixed_point import double_rounding, single_rounding
 from lowlite.ir.functions import identity_of
 from lowlite.ir.primitives import Padding, dilated
 from lowlite.limits import MAX_FOLDED_BYTES, MAX_FOLDED_TRIPS
@@ -144,8 +144,7 @@ def _requantize(
         rounded = np.rint(x.astype(np.float32) * scale.astype(np.float32)).astype(np.float64)
         return np.fmin(np.fmax(rounded + zero_point, low), high)
     if rounding == "twice":
-        multiplier, shift = multiplier_and_shift(scale)
-        left, right = np.maximum(shift, 0), np.maximum(-shift, 0)
+        multiplier, left, right = double_rounding(scale)
         high_half = ((x << left).astype(np.int32) * multiplier + 2**30) >> 31
         rounded = np.sign(high_half) * ((abs(high_half) + (1 << right >> 1)) >> right)
     else:

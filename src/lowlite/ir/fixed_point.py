@@ -10,14 +10,23 @@ def multiplier_and_shift(scale: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
     multiplier = np.trunc(fraction * 2**31 + np.copysign(0.5, fraction)).astype(np.int64)
     carried = multiplier == 2**31
     multiplier, shift = np.where(carried, 2**30, multiplier), shift.astype(np.int64) + carried
-    vanishes, overflows = shift < -31, shift > 30
-    multiplier = np.where(vanishes, 0, np.where(overflows, 2**31 - 1, multiplier))
-    return multiplier, np.where(vanishes, 0, np.minimum(shift, 30))
+    vanishes = shift < -31
+    return np.where(vanishes, 0, multiplier), np.where(vanishes, 0, shift)
+
+
+def double_rounding(scale: ArrayLike) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The multiplier, the left shift and the right shift of the rounding "twice".
+
+    LiteRT leaves a shift past 31 bits to the processor, and x86 and AArch64 both take it modulo 32.
+    """
+    multiplier, shift = multiplier_and_shift(scale)
+    return multiplier, np.maximum(shift, 0) % 32, np.maximum(-shift, 0)
 
 
 def single_rounding(scale: ArrayLike, rounding: str) -> tuple[np.ndarray, np.ndarray]:
     """The multiplier and the right shift of the roundings "once" and "narrow"."""
-    multiplier, shift = multiplier_and_shift(scale)
+    largest = (2**31 - 1) / 2  # leaves a shift of one bit, which the rounding needs
+    multiplier, shift = multiplier_and_shift(np.asarray(scale, np.float64).clip(-largest, largest))
     if rounding == "narrow":
         return np.minimum((multiplier + 2**15) >> 16, 2**15 - 1), np.maximum(15 - shift, 1)
     return multiplier, 31 - shift

@@ -10,6 +10,8 @@ from lowlite.ir import primitives
 from lowlite.ir.core import Node, Program, Type, Value, as_value, is_float, require
 from lowlite.ir.dimensions import Dimension, Expression, Shape, as_symbol, product, symbol
 
+_LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
+
 
 def as_shape(sizes: Sequence[Any]) -> Shape:
     """A tuple of plain ints and expressions, whatever NumPy integers came in."""
@@ -98,9 +100,13 @@ def requantize(
     target: np.dtype = np.dtype(dtype)
     require(target.kind in "iu", f"cannot quantize to {target}")
     low, high = limits or (np.iinfo(target).min, np.iinfo(target).max)
+    scale = np.asarray(scale, np.float64)
+    if rounding == "even" and np.isfinite(scale).all():
+        # As an infinite float32, a scale would turn 0 into NaN.
+        scale = np.asarray(scale.clip(-_LARGEST_FLOAT32, _LARGEST_FLOAT32))
     return primitives.requantize(
         x,
-        scale=np.asarray(scale, np.float64),
+        scale=scale,
         zero_point=int(zero_point),
         low=int(low),
         high=int(high),

@@ -198,7 +198,8 @@ def requantize(
 
     "even" multiplies in float32 and takes ties to even; a NaN gives `low`. The other roundings
     are for integers, and hold the scale as a 31-bit multiplier m and a shift:
-    "twice"   rounds x * m / 2**31 with ties up, then the shift with ties away from zero;
+    "twice"   rounds x * m / 2**31 with ties up, then the shift with ties away from zero.
+              A scale above 1 first shifts x to the left, which wraps in 32 bits as in LiteRT;
     "once"    rounds the whole product, with ties up;
     "narrow"  is "once" with m cut to 15 bits, for 64-bit accumulators.
     """
@@ -208,7 +209,7 @@ def requantize(
     require(is_integer(dtype) and dtype.itemsize <= 4, f"cannot requantize to {dtype}")
     limits = np.iinfo(dtype)
     require(limits.min <= low <= high <= limits.max, f"{low}..{high} is not a range of {dtype}")
-    require(abs(zero_point) <= 2**16, f"zero point {zero_point} is out of range")
+    require(abs(zero_point) <= max(2**16, limits.max), f"zero point {zero_point} is out of range")
     require(np.isfinite(scale).all(), "a quantization scale is zero or not finite")
     require(broadcast_shapes(x.shape, scale.shape) == x.shape, f"scales do not fit {x.type}")
     return Type(dtype, x.shape)

@@ -24,9 +24,13 @@ if TYPE_CHECKING:
 Lowering = Callable[..., ir.Value | Sequence[ir.Value]]
 L = TypeVar("L", bound=Lowering)
 
+FLEX_PREFIX = "CUSTOM:Flex"
 LOWERINGS: dict[str, Lowering] = {}
 # What can be refused when a model is loaded, before any shape is known.
 OPTION_CHECKS: dict[str, Callable[[Operator], object]] = {}
+
+# Stands for a scale of 0. It can be divided by, but no float32 scales bring it back to a step.
+_VANISHING_SCALE = 2.0**-400
 
 
 def lowers(*names: str) -> Callable[[L], L]:
@@ -41,6 +45,15 @@ def lowers(*names: str) -> Callable[[L], L]:
 
 def name_of(operator: Operator) -> str:
     return f"CUSTOM:{operator.custom_code}" if operator.op == "CUSTOM" else operator.op
+
+
+def flex(*names: str) -> list[str]:
+    """What `lowers` calls the Flex operators for these operators of TensorFlow."""
+    return [FLEX_PREFIX + name for name in names]
+
+
+def flex_name(op: Operation) -> str:
+    return op.name.removeprefix(FLEX_PREFIX)
 
 
 def place_of(graph: int, index: int) -> str:
@@ -66,15 +79,16 @@ class Slot:
         """One float32 scale, or one for each index along the quantized axis."""
         quantization = self.tensor.quantization
         scales = quantization.scale if quantization else np.zeros(0, np.float32)
-        usable = scales.size and np.isfinite(scales).all() and (scales >= 0).all()
-        ir.require(usable, f"tensor {self.tensor.name!r} needs a finite, positive scale")
+        usable = scales.size and np.isfinite(scales).all()
+        ir.require(usable, f"tensor {self.tensor.name!r} needs a finite scale")
         return scales
 
     @property
     def zero_points(self) -> np.ndarray:
         quantization = self.tensor.quantization
         points = quantization.zero_point if quantization else np.zeros(0, np.int64)
-        fits = (abs(points) <= 2**15).all()
+        reach = 2**15 if self.dtype.itemsize <= 2 else 2**31 - 1
+        fits = ((-reach <= points) & (points <= reach)).all()
         ir.require(fits, f"the zero point of tensor {self.tensor.name!r} is out of range")
         return points if points.size else np.zeros(1, np.int64)
 
@@ -98,6 +112,11 @@ class Operand(Slot):
     """An input: its stored values, and how to read them."""
 
     value: ir.Value
+
+    @property
+    def scale(self) -> float:
+        """An input may have a scale of 0, which makes all of its values 0."""
+        return super().scale if self.scales.any() else _VANISHING_SCALE
 
     @property
     def shape(self) -> tuple[Any, ...]:

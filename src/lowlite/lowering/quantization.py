@@ -26,10 +26,8 @@ def is_scaled(slot: Slot) -> bool:
 
 
 def scale_ratio(output: Slot, *factors: float) -> float:
-    """The product of `factors` over the output's scale, which float32 arithmetic can then use."""
-    ratio = math.prod(factors) / output.scale
-    ir.require(abs(ratio) < 2**100, f"the scale of tensor {output.tensor.name!r} is too small")
-    return ratio
+    """The product of `factors` over the output's scale. It may be far outside float32's range."""
+    return math.prod(factors) / output.scale
 
 
 def round_half_away(x: np.ndarray | np.floating) -> np.ndarray:
@@ -91,6 +89,11 @@ def dequantize(x: Operand) -> ir.Value:
     return centred(x, np.float32) * along_quantized_axis(x, x.scales, x.rank)
 
 
+def in_float64(x: Operand) -> ir.Value:
+    """Real values that are neither rounded nor out of range, whatever the scale."""
+    return centred(x, np.float64) * along_quantized_axis(x, x.scales, x.rank)
+
+
 def _dequantize_blocks(x: ir.Value, quantization: Quantization, scales: Tensor) -> ir.Value:
     tiles = _tiles(x, quantization)
     grid = [size for count, _ in tiles for size in (count, 1)]
@@ -134,6 +137,8 @@ def rescale(
 ) -> ir.Value:
     """The stored values for round(x * scale) steps of the output's scale."""
     limits = activation_limits(output, activation)
+    if rounding == "even" and x.dtype == np.int32 and output.dtype.itemsize > 2:
+        rounding = "once"  # float32 has too few bits for such a result
     return ir.requantize(x, scale, output.zero_point, output.dtype, limits, rounding)
 
 
@@ -148,11 +153,21 @@ def quantize(real: ir.Value, output: Slot, activation: str = "NONE") -> ir.Value
     """Real values as `output` stores them: quantized with ties to even, or as they are."""
     if not output.is_quantized:
         return activate(real, activation)
-    return rescale(real, 1 / output.scale, output, activation)
+    if real.dtype != np.float64 and _is_moderate(output):
+        return rescale(real, 1 / output.scale, output, activation)
+    steps = ir.convert(real, np.float64) / output.scale
+    return rescale(ir.convert(steps, np.float32), 1, output, activation)
+
+
+def _is_moderate(slot: Slot) -> bool:
+    """Whether float32 has the range for its real values, their squares and their inverses."""
+    return all(2.0**-48 < scale < 2.0**48 for scale in abs(slot.scales).tolist())
 
 
 def on_real_values(function: Callable[..., ir.Value], output: Slot, *inputs: Operand) -> ir.Value:
     """A function of plain numbers, extended to quantized tensors."""
+    if all(map(is_scaled, inputs)) and not all(map(_is_moderate, inputs)) and is_scaled(output):
+        return quantize(function(*map(in_float64, inputs)), output)
     result = function(*(dequantize(x) if is_scaled(x) else x.value for x in inputs))
     return quantize(result, output) if is_scaled(output) else result
 

@@ -11,7 +11,7 @@ from lowlite.lowering.operation import Operand, Operation, lowers
 from lowlite.lowering.quantization import (
     activate,
     centred,
-    dequantize,
+    in_float64,
     is_scaled,
     on_real_values,
     quantize,
@@ -20,6 +20,9 @@ from lowlite.lowering.quantization import (
     store,
 )
 from lowlite.lowering.tables import power_of_two
+
+# If a step of an 8-bit term is worth more steps of a sum, float32's rounding shows in the sum.
+_LARGEST_FLOAT32_GAIN = 2**13
 
 
 def require_alike(x: Operand, y: Operand) -> None:
@@ -44,11 +47,14 @@ def add(op: Operation, x: Operand, y: Operand) -> ir.Value:
     if shifts := _aligning_shifts(op, x, y):
         total = combine(*map(q15.shift_right, (centred(x), centred(y)), shifts))
         return store(total, op.output, activation)
-    if not op.exact:
-        return rescale(_steps_of_sum(op, x, y, combine(0, 1)), 1, op.output, activation)
     headroom, unit = 15 if x.dtype.itemsize == 2 else 20, 2 * max(x.scale, y.scale)
-    total = combine(*(in_units(term, unit, headroom) for term in (x, y)))
-    return rescale(total, unit / 2**headroom / op.output.scale, op.output, activation, "twice")
+    gain = scale_ratio(op.output, unit)
+    if op.exact and gain < 2**headroom:  # LiteRT's kernels have no result beyond that
+        total = combine(*(in_units(term, unit, headroom) for term in (x, y)))
+        return rescale(total, gain / 2**headroom, op.output, activation, "twice")
+    if gain < _LARGEST_FLOAT32_GAIN:
+        return rescale(_steps_of_sum(op, x, y, combine(0, 1)), 1, op.output, activation)
+    return quantize(combine(in_float64(x), in_float64(y)), op.output, activation)
 
 
 def in_units(x: Operand, unit: float, fraction_bits: int) -> ir.Value:
@@ -122,10 +128,10 @@ def squared_difference(op: Operation, x: Operand, y: Operand) -> ir.Value:
     unit = 2 * max(x.scale, y.scale)
     scale = unit**2 / 2**14 / op.output.scale
     # LiteRT rounds each term to 7 fraction bits, which a fine output scale magnifies.
-    if op.exact or scale > 2**-10:
+    if scale < 1 and (op.exact or scale > 2**-10):  # from 1 on, its kernel stops
         difference = in_units(x, unit, 7) - in_units(y, unit, 7)
         return rescale(difference * difference, scale, op.output, rounding="twice")
-    return quantize(_power_of(dequantize(x) - dequantize(y), 2), op.output)
+    return on_real_values(lambda x, y: _power_of(x - y, 2), op.output, x, y)
 
 
 @lowers("POW")

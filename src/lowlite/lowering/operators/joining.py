@@ -27,7 +27,7 @@ def _in_output_scale(op: Operation, x: Operand) -> ir.Value:
         return x.value
     if np.array_equal(x.scales, output.scales) and x.zero_point == output.zero_point:
         return x.value
-    if not op.exact:
+    if not op.exact or x.scale / output.scale >= 2**23:  # there the reference overflows
         return rescale(centred(x), x.scale / output.scale, output)
 
     def reference(stored: np.ndarray) -> np.ndarray:

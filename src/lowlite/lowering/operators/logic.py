@@ -8,7 +8,7 @@ import numpy as np
 from lowlite import ir
 from lowlite.lowering.operation import Operand, Operation, lowers
 from lowlite.lowering.operators.arithmetic import in_units, require_alike
-from lowlite.lowering.quantization import is_scaled
+from lowlite.lowering.quantization import centred, in_float64, is_scaled
 
 RELATIONS: dict[str, Callable[[ir.Value, ir.Value], ir.Value]] = {
     "EQUAL": ir.equal,
@@ -26,8 +26,11 @@ def compare(op: Operation, x: Operand, y: Operand) -> ir.Value:
     require_alike(x, y)
     if not is_scaled(x) or (x.dtype == np.int16 and op.name not in ("EQUAL", "NOT_EQUAL")):
         return RELATIONS[op.name](x.value, y.value)
-    unit = max(x.scale, y.scale, 1)
-    return RELATIONS[op.name](in_units(x, unit, 8), in_units(y, unit, 8))
+    if max(x.scale, y.scale) < 1:
+        return RELATIONS[op.name](in_units(x, 1, 8), in_units(y, 1, 8))
+    # LiteRT's kernel is wrong for such scales, so these are compared as they are.
+    real = centred if x.scale == y.scale else in_float64
+    return RELATIONS[op.name](real(x), real(y))
 
 
 @lowers("LOGICAL_AND", "LOGICAL_OR")

@@ -77,9 +77,9 @@ def sum_or_mean(op: Operation, x: Operand, axes: Operand) -> ir.Value:
     # The reference divides the multiplier, which may leave it short of its 31 bits.
     multiplier, shift = map(int, multiplier_and_shift(scale))
     spare = min(divisor.bit_length() - 1, 32, 31 + shift)
-    steps = q31.scale_by(
-        ir.convert(total, np.int64), (multiplier << spare) // divisor, shift - spare
-    )
+    left, right = max(shift - spare, 0) % 32, max(spare - shift, 0)
+    total = ir.convert(total << left, np.int32) if left else total  # wraps, as "twice" does
+    steps = q31.scale_by(ir.convert(total, np.int64), (multiplier << spare) // divisor, -right)
     limits = activation_limits(op.output)
     return ir.convert(ir.clamp(steps + op.output.zero_point, *limits), op.output.dtype)
 
@@ -136,10 +136,15 @@ def _first_extreme(x: ir.Value, combiner: str, axis: int) -> ir.Value:
 
 @lowers("CUMSUM")
 def cumsum(op: Operation, x: Operand, axis: Operand) -> ir.Value:
-    along = _one_axis(op, x, axis)
-    flipped = [along] if op["reverse"] else []
-    y = ir.reverse(x.value, flipped)
-    if op["exclusive"]:
-        shifted = ir.pad(y, ir.with_entry([(0, 0)] * x.rank, along, (1, 0)))
-        y = ir.slice_axis(shifted, along, 0, x.shape[along])
-    return ir.reverse(ir.scan(y, combiner="add", axis=along), flipped)
+    return running(x.value, "add", _one_axis(op, x, axis), op["exclusive"], op["reverse"])
+
+
+def running(x: ir.Value, combiner: str, axis: int, exclusive: bool, reverse: bool) -> ir.Value:
+    """A running sum or product. If it is exclusive, each element is left out of its own result."""
+    flipped = [axis] if reverse else []
+    y = ir.reverse(x, flipped)
+    if exclusive:
+        padding = ir.with_entry([(0, 0)] * x.rank, axis, (1, 0))
+        shifted = ir.pad(y, padding, ir.identity_of(combiner, x.dtype))
+        y = ir.slice_axis(shifted, axis, 0, x.shape[axis])
+    return ir.reverse(ir.scan(y, combiner=combiner, axis=axis), flipped)

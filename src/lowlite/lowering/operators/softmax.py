@@ -19,20 +19,21 @@ def softmax(op: Operation, x: Operand) -> ir.Value:
     ir.require(np.isfinite(beta), f"beta must be finite, not {beta}")
     if x.dtype == np.int16:  # LiteRT's only kernel is many steps from the true function
         return _softmax_int16(x, beta)
-    if op.exact and _is_8_bit(x):
+    if op.exact and _has_8_bit_kernel(x, beta):
         return _softmax_8_bit(x, beta, op.output)
     return _in_floats(op, x, "softmax", beta)
 
 
 @lowers("LOG_SOFTMAX")
 def log_softmax(op: Operation, x: Operand) -> ir.Value:
-    if op.exact and _is_8_bit(x):
+    if op.exact and _has_8_bit_kernel(x, 1.0):
         return _log_softmax_8_bit(x)
     return _in_floats(op, x, "log_softmax", 1.0)
 
 
-def _is_8_bit(x: Slot) -> bool:
-    return x.dtype in (np.int8, np.uint8)
+def _has_8_bit_kernel(x: Slot, beta: float) -> bool:
+    """The reference kernels stop at steps that are too fine for their 26 fraction bits."""
+    return x.dtype in (np.int8, np.uint8) and beta * x.scale >= 2**-26
 
 
 def _row(x: ir.Value, combiner: str) -> ir.Value:
@@ -62,7 +63,6 @@ class _Exponents:
     """What both 8-bit reference kernels know of each distance below a row's maximum."""
 
     def __init__(self, x: Operand, beta: float) -> None:
-        ir.require(beta * x.scale >= 2**-26, "beta times its input's scale is too small")
         scale = min(beta * x.scale * 2**26, q31.LARGEST)
         self.multiplier, self.shift = map(int, multiplier_and_shift(scale))
         self.radius = q31.fixed(31, 5) >> self.shift

@@ -39,12 +39,13 @@ def negate(op: Operation, x: Operand) -> ir.Value:
 
 @lowers("SIGN")
 def sign(op: Operation, x: Operand) -> ir.Value:
-    def function(x: ir.Value) -> ir.Value:
-        unit = ir.convert(x > 0, x.dtype) - ir.convert(x < 0, x.dtype)
-        return ir.select(ir.equal(x, x), unit, x) if ir.is_float(x.dtype) else unit
-
     ir.require(x.dtype.kind != "O", "it takes numbers")
-    return on_real_values(function, op.output, x)
+    return on_real_values(sign_of, op.output, x)
+
+
+def sign_of(x: ir.Value) -> ir.Value:
+    unit = ir.convert(x > 0, x.dtype) - ir.convert(x < 0, x.dtype)
+    return ir.select(ir.equal(x, x), unit, x) if ir.is_float(x.dtype) else unit
 
 
 @lowers("SQUARE")
@@ -91,7 +92,7 @@ def _root_in_20_bits(x: Slot, output: Slot, stored: np.ndarray) -> np.ndarray:
     steps = stored - x.zero_point
     multiplier, shift = q31.inverse_square_root(ir.constant(steps))
     inverse = ir.convert(q31.scale_by(ir.constant(1, np.int64), multiplier, shift + 20), np.int32)
-    scale = 2**-20 / (x.scale**0.5 * output.scale)
+    scale = min(2**-20 / (x.scale**0.5 * output.scale), 1)  # at 1 every result already saturates
     table = np.asarray(ir.constant_value(rescale(inverse, scale, output, rounding="twice")))
     return np.where(steps > 0, table, np.inf)
 
