@@ -277,6 +277,35 @@ def test_svdf(kind, rank, memory, has_bias):
     assert_follows_litert(model, relative=tolerance(kind))
 
 
+@pytest.mark.parametrize("zero_point", [0, -20])
+def test_svdf_with_int8_state(zero_point, rng):
+    """Only TFLite Micro runs it. With scales that are powers of two, each shift rounds twice."""
+    features, taps = rng.integers(-9, 9, (12, DEPTH)), rng.integers(-9, 9, (12, 3))
+    b, bias = lowlite.Builder(), rng.integers(-500, 500, 6)
+    operands = [
+        b.input((BATCH, DEPTH), "int8", scale=1, zero_point=5),
+        *(b.constant(weights, "int8", scale=1) for weights in (features, taps)),
+        b.constant(bias, "int32", scale=16),
+        b.tensor((BATCH, 36), "int8", scale=16, zero_point=zero_point, is_variable=True),
+    ]
+    output = b.tensor((BATCH, 6), "int8", scale=256, zero_point=-3)
+    model = b.build(b.op("SVDF", operands, output, rank=2))
+
+    def sixteenth(x):
+        half = (x + 1) >> 1
+        return np.sign(half) * ((abs(half) + 4) >> 3)
+
+    frames = rng.integers(-128, 128, (5, BATCH, DEPTH))
+    memory, want = np.zeros((BATCH, 12, 3), int), []
+    for frame in frames:
+        stored = sixteenth((frame - 5) @ features.T).clip(-128, 127) + zero_point
+        memory = np.dstack([memory[..., 1:], stored.astype(np.int8).astype(int) - zero_point])
+        total = (memory * taps).reshape(BATCH, 6, -1).sum(2) + bias
+        want.append([(sixteenth(total) - 3).clip(-128, 127).astype(np.int8)])
+    support.assert_telling(want[-1])
+    assert_stream_gives(model, [[frame.astype(np.int8)] for frame in frames], want)
+
+
 def test_a_sequence_of_another_length():
     model = Layers().lstm("", False)
     x = np.random.default_rng(0).normal(size=(BATCH, 11, DEPTH)).astype(np.float32)

@@ -91,6 +91,7 @@ def svdf(
     bias: Operand | None,
     state: Operand,
 ) -> ir.Value:
+    """Takes an int8 state too, as TFLite Micro does."""
     Timeline().check(x)
     (filters, memory), rank = matrix_shape(time_weights, "time weights"), op["rank"]
     expect(feature_weights, "feature weights", filters, x.shape[1])
@@ -98,11 +99,12 @@ def svdf(
     ir.require(memory > 0, "its memory is empty")
     history = ir.reshape(state_of(state, x.shape[0], filters * memory), (-1, filters, memory))
 
-    def filtered(features: ir.Value, taps: ir.Value) -> ir.Value:
+    def filtered(features: ir.Value, taps: ir.Value, zero_point: int = 0) -> ir.Value:
         """Remember the features, and sum each unit's `rank` filters over their memory."""
         parts = [ir.slice_axis(history, 2, 1, memory - 1), ir.expand_dims(features, 2)]
         op.assign(state, updated := ir.concatenate(parts, 2))
-        terms = ir.convert(updated, taps.dtype) * taps
+        remembered = ir.convert(updated, taps.dtype)
+        terms = (remembered - zero_point if zero_point else remembered) * taps
         by_unit = ir.reshape(terms, (terms.shape[0], filters // rank, rank * memory))
         return add_bias(ir.reduce(by_unit, "add", [2]), bias)
 
@@ -110,14 +112,20 @@ def svdf(
         features = real_product(op, x.value, feature_weights)
         return activation(op, filtered(features, reals(time_weights)))
 
-    fits = state.dtype == time_weights.dtype == np.int16 and feature_weights.dtype == np.int8
-    ir.require(fits, "an int8 input needs int8 feature weights, and int16 time weights and state")
-    # LiteRT asks for RELU here and never applies it: the output's range is meant to.
-    ir.require(op["fused_activation_function"] == "RELU", "its activation must be RELU")
+    ir.require(feature_weights.dtype == np.int8, "an int8 input needs int8 feature weights")
+    fits = state.dtype == time_weights.dtype and state.dtype in (np.int8, np.int16)
+    ir.require(fits, "with an int8 input, time weights and state must be both int8 or both int16")
+    # No kernel applies the RELU: the output's range is meant to.
+    is_plain = op["fused_activation_function"] in ("NONE", "RELU")
+    ir.require(is_plain, "with an int8 input, its activation must be NONE or RELU")
     with np.errstate(all="ignore"):
         to_state = np.float32(x.scale) * feature_weights.scale / state.scale
         to_output = np.float32(state.scale) * time_weights.scale / op.output.scale
     products = integer_product(x, feature_weights, ir.contract)
-    features = ir.requantize(products, to_state, 0, np.int16, rounding="twice")
-    total = filtered(features, ir.convert(time_weights.value, np.int32))
+    features = ir.requantize(products, to_state, 0, state.dtype, rounding="twice")
+    # TFLite Micro adds the zero point of an int8 state after it clamps, so the sum may wrap.
+    zero_point = state.zero_point if state.dtype == np.int8 else 0
+    if zero_point:
+        features = ir.convert(ir.convert(features, np.int32) + zero_point, np.int8)
+    total = filtered(features, ir.convert(time_weights.value, np.int32), zero_point)
     return rescale(total, float(to_output), op.output, rounding="twice")
