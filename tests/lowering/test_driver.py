@@ -14,7 +14,7 @@ def test_one_error_lists_every_unsupported_operator():
     b = Builder()
     x = b.input((2,))
     y = b.custom("Mystery", [b.custom("Mystery", [x], like(b, x))], like(b, x))
-    called = subgraph(b, [x], lambda b, x: b.custom("FlexErf", [x], like(b, x)))
+    called = subgraph(b, [x], lambda b, x: b.custom("FlexSvd", [x], like(b, x)))
     subgraph(b, [x], lambda b, x: b.custom("NeverCalled", [x], like(b, x)))
     y = b.op("CONCAT_EMBEDDINGS", [b.composite("erf", [y], like(b, x), called)], like(b, x))
     with pytest.raises(UnsupportedError) as caught:
@@ -22,7 +22,7 @@ def test_one_error_lists_every_unsupported_operator():
     assert str(caught.value).splitlines()[1:-1] == [
         "  custom operator 'Mystery': node 0, node 1",
         "  CONCAT_EMBEDDINGS: node 3",
-        "  Flex operator 'FlexErf': node 0 of subgraph 1",
+        "  Flex operator 'FlexSvd': node 0 of subgraph 1",
     ]
 
 

@@ -1,5 +1,7 @@
 """Complex numbers, which the IR holds but does no arithmetic on, as pairs of floats."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from lowlite import ir
@@ -14,6 +16,17 @@ def parts(x: ir.Value) -> tuple[ir.Value, ir.Value]:
 
 def from_parts(real: ir.Value, imaginary: ir.Value) -> ir.Value:
     return ir.bitcast(ir.stack([real, imaginary], -1), np.result_type(real.dtype, np.complex64))
+
+
+def by_parts(function: Callable[..., ir.Value]) -> Callable[..., ir.Value]:
+    """A linear function, extended to complex numbers."""
+
+    def extended(*values: ir.Value) -> ir.Value:
+        if values[0].dtype.kind != "c":
+            return function(*values)
+        return from_parts(*map(function, *map(parts, values)))
+
+    return extended
 
 
 def multiply(x: ir.Value, y: ir.Value) -> ir.Value:

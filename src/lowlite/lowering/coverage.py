@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from lowlite.errors import ModelError, UnsupportedError
-from lowlite.lowering.operation import LOWERINGS, OPTION_CHECKS, name_of, place_of
+from lowlite.lowering.operation import FLEX_PREFIX, LOWERINGS, OPTION_CHECKS, name_of, place_of
 from lowlite.model import Model
 from lowlite.model.annotated import is_annotated
 from lowlite.model.calls import reachable
@@ -33,8 +33,8 @@ def require_supported(model: Model, entries: Iterable[int]) -> None:
     if not places:
         return
     lines = [f"  {_described(name)}: {_listed(nodes)}" for name, nodes in places.items()]
-    if any(name.startswith("CUSTOM:Flex") for name in places):
-        advice = "Flex operators need TensorFlow: convert the model without SELECT_TF_OPS."
+    if any(name.startswith(FLEX_PREFIX) for name in places):
+        advice = "These Flex operators need TensorFlow: convert the model without SELECT_TF_OPS."
     else:
         advice = "Convert the model again without them, or run it in LiteRT."
     raise UnsupportedError("\n".join(["The model has unsupported operators.", *lines, advice]))
@@ -44,7 +44,7 @@ def _described(name: str) -> str:
     code = name.removeprefix("CUSTOM:")
     if code == name:
         return name
-    return f"{'Flex' if code.startswith('Flex') else 'custom'} operator {code!r}"
+    return f"{'Flex' if name.startswith(FLEX_PREFIX) else 'custom'} operator {code!r}"
 
 
 def _listed(places: list[str]) -> str:

@@ -24,6 +24,7 @@ from lowlite.lowering.quantization import (
     store,
     tabulate,
 )
+from lowlite.lowering.special_functions import expm1_by_tanh
 
 
 @lowers("RELU", "RELU6", "RELU_N1_TO_1", "RELU_0_TO_1")
@@ -45,9 +46,7 @@ def sigmoid(op: Operation, x: Operand) -> ir.Value:
 @lowers("ELU")
 def elu(op: Operation, x: Operand) -> ir.Value:
     def function(x: ir.Value) -> ir.Value:
-        # exp(x) - 1 loses its digits near 0; this form of it does not.
-        half = ir.tanh(x * 0.5)
-        return ir.select(x < 0, (half + half) / (1 - half), x)
+        return ir.select(x < 0, expm1_by_tanh(x), x)
 
     return tables.apply(partial(ir.composite, "elu", function), x, op.output)
 

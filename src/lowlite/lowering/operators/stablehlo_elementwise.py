@@ -7,6 +7,7 @@ import numpy as np
 
 from lowlite import ir
 from lowlite.lowering import complex_numbers, tables
+from lowlite.lowering.complex_numbers import by_parts
 from lowlite.lowering.operation import Operand, Operation, lowers
 from lowlite.lowering.operators.arithmetic import raise_to, require_alike
 from lowlite.lowering.operators.division import unless_zero
@@ -21,17 +22,6 @@ def _cube_root(x: ir.Value) -> ir.Value:
     return ir.select(root > 0, ir.select(x < 0, -root, root), x)
 
 
-def _by_parts(function: Callable[..., ir.Value]) -> Callable[..., ir.Value]:
-    """A linear function, extended to complex numbers."""
-
-    def extended(*values: ir.Value) -> ir.Value:
-        if values[0].dtype.kind != "c":
-            return function(*values)
-        return complex_numbers.from_parts(*map(function, *map(complex_numbers.parts, values)))
-
-    return extended
-
-
 _REAL_FUNCTIONS: dict[str, tables.Function] = {
     "STABLEHLO_CBRT": _cube_root,
     "STABLEHLO_COSINE": ir.cos,
@@ -44,7 +34,7 @@ _REAL_FUNCTIONS: dict[str, tables.Function] = {
 }
 
 _STORED_FUNCTIONS: dict[str, Callable[[ir.Value, ir.Value], ir.Value]] = {
-    "STABLEHLO_ADD": lambda x, y: x | y if x.dtype == bool else _by_parts(operator.add)(x, y),
+    "STABLEHLO_ADD": lambda x, y: x | y if x.dtype == bool else by_parts(operator.add)(x, y),
     "STABLEHLO_AND": operator.and_,
     # In this order a NaN on either side yields x, as in LiteRT.
     "STABLEHLO_MAXIMUM": lambda x, y: ir.maximum(y, x),
@@ -77,12 +67,12 @@ def multiply(op: Operation, x: Operand, y: Operand) -> ir.Value:
 
 @lowers("STABLEHLO_SUBTRACT")
 def subtract(op: Operation, x: Operand, y: Operand) -> ir.Value:
-    return on_real_values(_by_parts(operator.sub), op.output, x, y)
+    return on_real_values(by_parts(operator.sub), op.output, x, y)
 
 
 @lowers("STABLEHLO_NEGATE")
 def negate(op: Operation, x: Operand) -> ir.Value:
-    return on_real_values(_by_parts(operator.neg), op.output, x)
+    return on_real_values(by_parts(operator.neg), op.output, x)
 
 
 @lowers("STABLEHLO_ABS")
