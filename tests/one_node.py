@@ -58,7 +58,7 @@ class OneNode:
         self.model = builder.build(builder.op(op, tensors, results, **options))
 
     def matches_litert(self, relative=0, **arguments):
-        arguments = {"exact": True, "allow_constant": True, "relative": relative} | arguments
+        arguments = {"exact": True, "relative": relative} | arguments
         return assert_matches_litert(self.model, self.inputs, **arguments)
 
     def gives(self, *want, relative=0):

@@ -5,6 +5,7 @@ A model is a `lowlite.Model`, bytes or a path. Inputs and outputs are lists of a
 
 from dataclasses import replace
 
+import ml_dtypes
 import numpy as np
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
@@ -18,6 +19,9 @@ KERNELS = {
     "builtin": OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES,
     "default": OpResolverType.AUTO,
 }
+# Floats may differ by this much however small they are, since a result near 0 is often the
+# difference of larger terms.
+FLOAT_FLOOR = 1e-6
 
 
 def invoke(interpreter, inputs):
@@ -80,6 +84,11 @@ def random_inputs(model, rng):
     return [np.asarray(draw(x.dtype, x.shape)).astype(x.dtype) for x in tensors]
 
 
+def last_place(dtype):
+    """The `relative` that allows one rounding to `dtype` to fall the other way."""
+    return float(ml_dtypes.finfo(dtype).eps)
+
+
 def assert_close(got, want, *, steps=0, relative=1e-4, label="lowlite"):
     """Floats agree to `relative` of the output's range, integers to `steps` (or one for each)."""
     assert len(got) == len(want), f"{label} gives {len(got)} outputs, expected {len(want)}"
@@ -89,10 +98,9 @@ def assert_close(got, want, *, steps=0, relative=1e-4, label="lowlite"):
         assert (actual.shape, actual.dtype) == (expected.shape, expected.dtype), where
         if ir.is_float(expected.dtype) or expected.dtype.kind == "c":
             wide = np.complex128 if expected.dtype.kind == "c" else np.float64
-            share = max(relative, 2e-2) if relative and expected.itemsize == 2 else relative
             actual, expected = actual.astype(wide), expected.astype(wide)
             largest = np.abs(expected[np.isfinite(expected)]).max(initial=0)
-            slack = share and 1e-6 + share * largest
+            slack = relative and FLOAT_FLOOR + relative * largest
             np.testing.assert_allclose(actual, expected, rtol=0, atol=slack, err_msg=where)
         elif allowed:
             actual, expected = actual.astype(np.int64), expected.astype(np.int64)
@@ -101,8 +109,8 @@ def assert_close(got, want, *, steps=0, relative=1e-4, label="lowlite"):
             np.testing.assert_array_equal(actual, expected, err_msg=where)
 
 
-def assert_telling(outputs):
-    """Outputs that are all alike, or nearly all clamped, would hide a wrong result."""
+def are_telling(outputs):
+    """Outputs that are all alike, all but zero, or nearly all clamped would hide a wrong result."""
 
     def tells(array):
         if array.size < 4:
@@ -111,9 +119,15 @@ def assert_telling(outputs):
             limits = np.iinfo(array.dtype)
             if np.isin(array, [limits.min, limits.max]).mean() > 0.9:
                 return False
+        if ir.is_float(array.dtype) and not (abs(array.astype(float)) > 10 * FLOAT_FLOOR).any():
+            return False
         return ((array != array.flat[0]) & (array == array)).any()
 
-    assert any(map(tells, outputs)), "the expected outputs are constant or saturated"
+    return any(map(tells, outputs))
+
+
+def assert_telling(outputs):
+    assert are_telling(outputs), "the expected outputs are constant or saturated"
 
 
 def _quantized_steps(model, steps):

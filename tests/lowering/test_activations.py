@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from lowering.single import (
     BFLOAT16,
@@ -13,7 +13,7 @@ from lowering.single import (
     random_format,
     single,
 )
-from support import assert_gives, assert_matches_litert, litert, results_of
+from support import are_telling, assert_gives, assert_matches_litert, last_place, litert, results_of
 
 import lowlite
 
@@ -44,9 +44,9 @@ def test_float(op, options):
 def test_narrow_floats_round_once(op, dtype, rng):
     x = numbers(rng, dtype)
     [want] = litert(single(op, [x.astype(np.float32)]), [x.astype(np.float32)])
-    [got] = results_of(single(op, [x]), [x])
+    [got] = results_of(single(op, [x]), [x], relative=last_place(dtype))
     assert got.dtype == dtype
-    half_step = 2**-11 if dtype == np.float16 else 2**-8
+    half_step = last_place(dtype) / 2
     np.testing.assert_allclose(got.astype(np.float32), want, rtol=half_step, atol=1e-6)
 
 
@@ -89,7 +89,8 @@ def test_sigmoids_in_16_bits(op, scale):
 def test_hard_swish_at_any_scales(scale, ratio, zero_point, exact):
     x, format = every_value("int8"), {"scale": scale, "zero_point": zero_point}
     model = single("HARD_SWISH", [x], formats=[format], output={"scale": scale / ratio})
-    assert_matches_litert(model, [x], exact=exact, allow_constant=True)
+    assume(are_telling(litert(model, [x])))
+    assert_matches_litert(model, [x], exact=exact)
 
 
 @pytest.mark.parametrize("zero_point", [-128, -7, 100])

@@ -65,9 +65,11 @@ def test_through_four_bits(narrow, exact):
 )
 def test_requantize(source, target, exact, rng):
     x, format, output = every_value(source), *(random_format(rng, t, 3) for t in (source, target))
-    for scale in (output["scale"], format["scale"]):
+    # At the input's own scale, most 16-bit values would saturate.
+    near_zero = x[abs(x.astype(int) - format["zero_point"]) < 300]
+    for x, scale in [(every_value(source), output["scale"]), (near_zero, format["scale"])]:
         model = single("QUANTIZE", [x], target, formats=[format], output=output | {"scale": scale})
-        assert_matches_litert(model, [x], exact=exact, allow_constant=True)
+        assert_matches_litert(model, [x], exact=exact)
 
 
 @pytest.mark.parametrize(("source", "target"), [("int16", "int32"), ("int32", "int8")])

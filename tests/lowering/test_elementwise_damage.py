@@ -1,4 +1,4 @@
-"""Whatever types and scales a file gives an elementwise operator, it lowers or is refused."""
+"""An elementwise operator takes sound formats. It takes or refuses odd ones, with no traceback."""
 
 import inspect
 

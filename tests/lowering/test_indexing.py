@@ -148,7 +148,7 @@ def test_lsh_projection_around_each_length_of_the_fingerprint(length, rng):
         fed(rng.integers(256, size=(3, length)), "uint8"),
     )
     node = OneNode("LSH_PROJECTION", seeds, x, outputs=["int32"], type="DENSE")
-    node.matches_litert(allow_constant=False)
+    node.matches_litert()
 
 
 def test_sparse_lsh_projection_with_weights(rng):
@@ -156,7 +156,7 @@ def test_sparse_lsh_projection_with_weights(rng):
     node = OneNode(
         "LSH_PROJECTION", seeds, counting(5, 2), weights, outputs=["int32"], type="SPARSE"
     )
-    node.matches_litert(allow_constant=False)
+    node.matches_litert()
 
 
 FAULTS = {

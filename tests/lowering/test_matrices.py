@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from flatbuffers import flexbuffers
 from layer_formats import FORMATS, assert_both_modes, layer, quantization
-from support import assert_gives, assert_matches_litert, random_inputs
+from support import assert_gives, assert_matches_litert, last_place, random_inputs
 
 import lowlite
 
@@ -116,7 +116,8 @@ def test_float16(rng):
     operands = [b.input((3, 300), "float16"), weights, None]
     model = b.build(b.op("FULLY_CONNECTED", operands, b.tensor((3, 6), "float16")))
     (x,) = random_inputs(model, rng)
-    assert_gives(model, [x], [(x.astype("f8") @ weights.T).astype("float16")])
+    want = (x.astype("f8") @ weights.T).astype("float16")
+    assert_gives(model, [x], [want], relative=last_place("float16"))
 
 
 def test_no_rows(rng):

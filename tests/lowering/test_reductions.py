@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from layer_formats import assert_both_modes, quantization, unary
-from support import assert_gives, assert_matches_litert
+from support import are_telling, assert_gives, assert_matches_litert, litert, random_inputs
 
 import lowlite
 
@@ -24,7 +24,9 @@ def test_reductions(op, dtype, axes, keep, rng):
 def test_exact_mean_at_any_count_and_scale(count, reach, dtype):
     rng = np.random.default_rng(count)
     model = unary(rng, "MEAN", dtype, (count, 500), [0], output=quantization(rng, dtype, reach))
-    assert_matches_litert(model, exact=True, allow_constant=True)
+    inputs = random_inputs(model, rng)
+    assume(are_telling(litert(model, inputs)))
+    assert_matches_litert(model, inputs, exact=True)
 
 
 @pytest.mark.parametrize("op", ["REDUCE_ALL", "REDUCE_ANY"])

@@ -51,7 +51,7 @@ CASES = {
 
 @pytest.mark.parametrize("case", CASES)
 def test_matches_litert(case):
-    CASES[case]().matches_litert()
+    CASES[case]().matches_litert(allow_constant=case.startswith("fill"))
 
 
 @pytest.mark.parametrize("dtype", TYPES)

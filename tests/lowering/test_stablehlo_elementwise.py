@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 from lowering.single import BFLOAT16, SPECIAL, every_pair, numbers, single, special_pairs
-from support import assert_gives, assert_matches_litert, results_of
+from support import assert_gives, assert_matches_litert, last_place, results_of
 
 UNARY = {
     "ABS": np.abs,
@@ -25,17 +25,19 @@ DIRECTIONS = {
 }
 
 
-def assert_like_numpy(op, function, inputs, **options):
+def assert_like_numpy(op, function, inputs, relative=1e-4, **options):
     with np.errstate(all="ignore"):
         want = function(*inputs)
-    assert_gives(single(f"STABLEHLO_{op}", inputs, want.dtype, **options), inputs, [want])
+    model = single(f"STABLEHLO_{op}", inputs, want.dtype, **options)
+    assert_gives(model, inputs, [want], relative=relative)
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64", "float16", BFLOAT16], ids=str)
 @pytest.mark.parametrize("op", UNARY)
 def test_unary(op, dtype, rng):
     x = np.concatenate([numbers(rng, dtype, (37,)), SPECIAL.astype(dtype)])
-    assert_like_numpy(op, lambda x: UNARY[op](x.astype(np.float64)).astype(dtype), [x])
+    relative = last_place(dtype) if x.itemsize == 2 else 1e-4
+    assert_like_numpy(op, lambda x: UNARY[op](x.astype(np.float64)).astype(dtype), [x], relative)
 
 
 def test_cube_roots_over_the_whole_range():

@@ -269,7 +269,8 @@ def test_reduce_window(op, rng):
 )
 def test_builtin_reduce_window(function, dtype, initial, rng):
     sliding = np.int64([[2, 2], [1, 2], [2, 1]])
-    operands = noise(rng, 6, 7, dtype=dtype), np.array(initial, dtype), *sliding
+    x = fed(rng.random((6, 7)) < 0.2, dtype) if function == "ANY" else noise(rng, 6, 7, dtype=dtype)
+    operands = x, np.array(initial, dtype), *sliding
     OneNode("REDUCE_WINDOW", *operands, reduce_function=function).matches_litert()
 
 
