@@ -35,6 +35,7 @@ G = {
 }
 # Cycles to transform one patch for one register of channels, in or out, memory traffic included.
 TRANSFORM_CYCLES = {2: 45, 4: 135}
+CHECK_CYCLES = 30  # to measure one register of channels of a patch, where `_is_checked`
 LEAST_CYCLES = 30_000  # a smaller layer saves too little to be worth three kernels
 
 
@@ -51,15 +52,21 @@ def choose_patch(
     def cycles(side: int) -> float:
         middle = _middle(layer, side)
         registers = ir.ceiling_divide(layer.depth, machine.vector_bytes // dot.inputs.itemsize)
+        checks = registers * CHECK_CYCLES if _is_checked(dot, side) else 0
         registers += ir.ceiling_divide(layer.outputs, machine.lanes)
         products = layer_cycles(choose_product_tile(middle, dot, 1, machine), machine)
-        return products + middle.shape[2] * registers * TRANSFORM_CYCLES[side]
+        return products + middle.shape[2] * (registers * TRANSFORM_CYCLES[side] + checks)
 
     direct = layer_cycles(choose_product_tile(layer, dot, 1, machine), machine)
     if direct < LEAST_CYCLES:
         return None
     quicker = [side for side in sorted(G, key=cycles) if cycles(side) < 0.9 * direct]
     return next((side for side in quicker if dot == FLOAT_DOT or _fits(node, weights, side)), None)
+
+
+def _is_checked(dot: Dot, side: int) -> bool:
+    """For uneven inputs. Each output of F(2x2) is a sum over its own window alone."""
+    return dot == FLOAT_DOT and side > 2
 
 
 def _middle(layer: Layer, side: int) -> Layer:
@@ -116,11 +123,8 @@ def winograd(
     """The convolution of a padded and encoded `x`."""
     excess = [-size % side for size in layer.shape[1:3]]
     x = extended(x, (0, *excess, 0))
-    gains, direct = [], []
-    if dot == FLOAT_DOT:
-        direct = [x, _in_blocks(weights, machine)]
-        # Each output of F(2x2) is a sum over its own window alone.
-        gains = [_gains(weights)] if side > 2 else []
+    gains = [_gains(weights)] if _is_checked(dot, side) else []
+    direct = [x, _in_blocks(weights, machine)] if dot == FLOAT_DOT else []
     inputs = winograd_inputs(x, *gains, side=side, shape=layer.shape)
     tile = choose_product_tile(_middle(layer, side), dot, 1, machine)
     packed = pack_product(ir.constant(_transformed(weights, side, dot)), tile)

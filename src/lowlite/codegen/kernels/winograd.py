@@ -21,6 +21,7 @@ Line = Sequence[Vector]
 RIM = 4
 REGIONS = np.pad([[0, 0, 1, 1], [0, 0, 1, 1], [2, 2, 3, 3], [2, 2, 3, 3]], 1, constant_values=RIM)
 LEAST_SHARE = 1 / 256  # an even patch gives each core 1/9
+VERDICT_POINT = 7  # a NaN here marks an uneven patch; the product spreads it to every channel
 
 
 def _times_b(d: Line) -> Line:
@@ -60,7 +61,7 @@ def _on_both_axes(
 
 
 def emit_winograd_inputs(frame: Frame, node: Node) -> None:
-    (x, *gains), side, b = node.operands, node["side"], frame.builder
+    (x, *gains), b = node.operands, frame.builder
     patches, channels = _patches(node), x.shape[3]
     lanes = min(channels, frame.isa.machine.vector_bytes // x.dtype.itemsize)
     if not gains:
@@ -78,8 +79,7 @@ def emit_winograd_inputs(frame: Frame, node: Node) -> None:
             for energy, part in zip(energies, squares, strict=True):
                 energy.value = part.multiply_add(gain, energy.value)
         with b.when(_is_uneven(node, patch, [energy.value for energy in energies]), is_rare=True):
-            # The point (1, 1) is a term of every output.
-            at = (0, 0, number, (side + 3) * channels)
+            at = (0, 0, number, VERDICT_POINT * channels)
             frame.store(frame.kernel.stores[0].buffer, at, b.constant(np.nan, x.dtype))
 
 
@@ -138,9 +138,11 @@ def emit_winograd_outputs(frame: Frame, node: Node) -> None:
             return image, row * side + i // side, column * side + i % side
 
         totals = [[_unscaled(x, side)] for x in _on_both_axes(_times_a, product, side + 2)]
-        # Between them, the windows of the four corners hold every input.
-        corners = [totals[i][0] for i in (0, side - 1, -side, -1)]
-        is_spoiled = any_not_finite(corners) if direct else None
+        # The inputs of F(4x4) have been checked, and one product carries the verdict.
+        witnesses = [total for (total,) in totals]
+        if direct and side == 4:
+            witnesses = [values.at(products, (0, 0, patch, VERDICT_POINT * channels))]
+        is_spoiled = any_not_finite(witnesses) if direct else None
         emit_epilogue(frame, node, totals, pixel, first, np.arange(lanes), may_overhang=True)
         if is_spoiled:
             with b.when(is_spoiled, is_rare=True):
