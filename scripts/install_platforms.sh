@@ -20,7 +20,9 @@ install_wheels() {
 windows() {
     micromamba create --yes --quiet --prefix "$folder/windows" --platform win-64 \
         --channel conda-forge python=3.11 >/dev/null
-    install_wheels --target "$folder/windows/Lib/site-packages" --platform win_amd64 colorama
+    # The oldest Typer that lowlite takes. Later ones load a library that Wine 8 cannot.
+    install_wheels --target "$folder/windows/Lib/site-packages" --platform win_amd64 \
+        colorama 'typer==0.21.*'
 }
 
 # With lists and a status of its own, apt only downloads, and changes nothing on this system.
