@@ -8,8 +8,8 @@ def multiplier_and_shift(scale: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
     """int64 arrays with scale = multiplier * 2**(shift - 31), and 2**30 <= |multiplier| < 2**31."""
     fraction, shift = np.frexp(np.asarray(scale, np.float64))
     multiplier = np.trunc(fraction * 2**31 + np.copysign(0.5, fraction)).astype(np.int64)
-    carried = multiplier == 2**31
-    multiplier, shift = np.where(carried, 2**30, multiplier), shift.astype(np.int64) + carried
+    carried = abs(multiplier) == 2**31
+    multiplier, shift = multiplier >> carried, shift.astype(np.int64) + carried
     vanishes = shift < -31
     return np.where(vanishes, 0, multiplier), np.where(vanishes, 0, shift)
 
