@@ -1,5 +1,10 @@
 """Small detectors whose heads are their own inputs, and a NumPy decode to judge them by."""
 
+import io
+import json
+import zipfile
+
+import flatbuffers
 import numpy as np
 
 import lowlite
@@ -37,10 +42,10 @@ def some_anchors(count):
     return np.random.default_rng(1).uniform(0.1, 0.9, (count, 4)).astype(np.float32)
 
 
-def raw_detector(*shapes, dtype="float32", size=(64, 96)):
+def raw_detector(*shapes, dtype="float32", size=(64, 96), channels_first=False):
     """Takes an image, which it ignores, and then the values of each output."""
     b = lowlite.Builder()
-    image = b.input((1, *size, 3), name="image")
+    image = b.input((1, 3, *size) if channels_first else (1, *size, 3), name="image")
     details, outputs = steps(dtype, 1 / 64), []
     for number, shape in enumerate(shapes):
         output = b.tensor(shape, name=f"head_{number}", **details)
@@ -49,6 +54,48 @@ def raw_detector(*shapes, dtype="float32", size=(64, 96)):
     inputs = {"image": image} | {f"values_{number}": x for number, x in inputs.items()}
     b.signature("detect", inputs, {output.name: output for output in outputs})
     return b.build(outputs)
+
+
+def with_files(model, files):
+    with zipfile.ZipFile(stream := io.BytesIO(), "w") as archive:
+        for name, content in files.items():
+            archive.writestr(name, content)
+    model.archive = stream.getvalue()
+    return model
+
+
+def exported(model, classes, task="detect", as_json=True, **facts):
+    """With the dictionary that Ultralytics attaches. `classes` is a number, or the names."""
+    names = [f"kind {n}" for n in range(classes)] if isinstance(classes, int) else classes
+    facts |= {"stride": 32, "names": dict(enumerate(names))} | ({"task": task} if task else {})
+    files = {"metadata.json": json.dumps(facts)} if as_json else {"temp_meta.txt": repr(facts)}
+    return with_files(model, files)
+
+
+def flatbuffer(root):
+    """Tables are dictionaries by slot. A bool is a byte, and an array is a vector of its type."""
+    b = flatbuffers.Builder()
+    scalars = {bool: b.PrependBoolSlot, int: b.PrependInt32Slot, float: b.PrependFloat32Slot}
+
+    def write(value):
+        if isinstance(value, str):
+            return b.CreateString(value)
+        if isinstance(value, np.ndarray):
+            return b.CreateNumpyVector(value)
+        if isinstance(value, list):
+            offsets = list(map(write, value))
+            b.StartVector(4, len(offsets), 4)
+            for offset in reversed(offsets):
+                b.PrependUOffsetTRelative(offset)
+            return b.EndVector()
+        fields = {slot: x if type(x) in scalars else write(x) for slot, x in value.items()}
+        b.StartObject(max(value, default=0) + 1)
+        for slot, field in fields.items():
+            scalars.get(type(value[slot]), b.PrependUOffsetTRelativeSlot)(slot, field, 0)
+        return b.EndObject()
+
+    b.Finish(write(root), b"M001")
+    return bytes(b.Output())
 
 
 def ssd_detector(dtype="float32", order=(0, 1, 2, 3), **options):
@@ -76,20 +123,20 @@ def overlap(a, b):
     return shared and shared / (np.prod(a[2:] - a[:2]) + np.prod(b[2:] - b[:2]) - shared)
 
 
-def suppress(boxes, scores, iou_threshold, score_threshold=0.25, most=100):
-    """Greedy suppression within each class, as boxes, classes and scores."""
+def suppress(boxes, scores, iou_threshold, score_threshold=0.25, most=100, details=()):
+    """Greedy suppression within each class, as boxes, classes, scores and rows of the details."""
     kept = []
     for position in np.argsort(-scores.T, axis=None, kind="stable"):
         label, row = divmod(position, len(boxes))
         if scores[row, label] < score_threshold or len(kept) == most:
             break
-        if all(overlap(boxes[row], box) <= iou_threshold for box, k, _ in kept if k == label):
-            kept.append((boxes[row], label, scores[row, label]))
+        if all(overlap(boxes[row], box) <= iou_threshold for box, k, *_ in kept if k == label):
+            kept.append((boxes[row], label, scores[row, label], *(x[row] for x in details)))
     return [np.array(column) for column in zip(*kept, strict=True)]
 
 
 def rows_in_use(results):
-    *columns, count = results
+    columns, count = [*results[:3], *results[4:]], results[3]
     assert count[0] > 1
     return [column[0, : int(count[0])] for column in columns]
 

@@ -5,11 +5,21 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from PIL import ExifTags, Image
 
-from lowlite.cli.inputs.images import Normalization, read_image
+import lowlite
+from lowlite.cli.inputs import Preparation, read_inputs
+from lowlite.cli.inputs.framing import Placement, frame
+from lowlite.cli.inputs.images import Normalization
 from lowlite.errors import InputError
+from lowlite.model import Graph, Model
+from lowlite.model.pictures import Framing
 
 COLOUR = np.random.default_rng(0).integers(0, 256, (6, 9, 3), np.uint8)
 GREY = COLOUR[..., 0]
+
+
+def read_image(path, tensor, normalization):
+    model = Model([Graph(inputs=[tensor])])
+    return read_inputs(model, [path], Preparation(normalization, None), {})[0].arrays[0]
 
 
 def read(image, tensor, normalization=None, name="photo.png", **options):
@@ -37,6 +47,60 @@ def test_default_number_formats(tensor, dtype, details, want):
     got = read(COLOUR, tensor((1, 6, 9, 3), dtype, **details))
     assert got.dtype == dtype
     assert_allclose(got[0], want, atol=1e-6)
+
+
+IMAGENET = (COLOUR / 255 - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225]
+
+
+@pytest.mark.parametrize(
+    ("dtype", "scale", "zero_point", "want", "words"),
+    [
+        ("int8", 1 / 255, -128, COLOUR / 255, "0..1, as the input's quantization"),
+        ("uint8", 0.0038, 0, COLOUR / 255, "0..1, as"),
+        ("int8", 1, -128, COLOUR, "0..255, as"),
+        ("int8", 1 / 128, 0, COLOUR / 127.5 - 1, "-1..1, as"),
+        ("int8", 0.018658, -14, IMAGENET, "ImageNet"),
+        ("int16", 255 / 32767, 0, COLOUR, "0..255, as"),
+        ("int16", 1 / 32767, 0, COLOUR / 127.5 - 1, "-1..1."),
+        ("int8", 0.3, 5, COLOUR / 127.5 - 1, "-1..1."),
+    ],
+)
+def test_quantization_shows_the_range_of_a_float_input(dtype, scale, zero_point, want, words):
+    b = lowlite.Builder()
+    stored = b.tensor((1, 6, 9, 3), dtype, scale=scale, zero_point=zero_point)
+    model = b.build(b.op("QUANTIZE", [b.input((1, 6, 9, 3))], stored))
+    Image.fromarray(COLOUR).save("photo.png")
+    [feed] = read_inputs(model, [Path("photo.png")], Preparation(None, None), {})
+    assert_allclose(feed.arrays[0][0], want, atol=1e-5)
+    [guess] = feed.guesses
+    assert words in guess and "--mean and --std" in guess
+
+
+def test_an_input_calibrated_for_imagenet_gets_its_statistics(tensor):
+    got = read(COLOUR, tensor((1, 6, 9, 3), "int8", scale=0.018658, zero_point=-14))
+    assert_allclose(got[0], IMAGENET / 0.018658 - 14, atol=0.51)
+
+
+@pytest.mark.parametrize(("centred", "top"), [(True, 1), (False, 0)])
+def test_a_letterbox(centred, top):
+    framed, placement = frame(Image.fromarray(COLOUR), (9, 9), Framing("letterbox", centred, 114))
+    assert_array_equal(
+        framed, np.pad(COLOUR, [(top, 3 - top), (0, 0), (0, 0)], constant_values=114)
+    )
+    assert placement == Placement(0, top / 9, 1, 6 / 9)
+
+
+def test_a_crop():
+    framed, placement = frame(Image.fromarray(COLOUR), (5, 6), Framing("crop"))
+    assert_array_equal(framed, COLOUR[:, 2:7])
+    assert_allclose(placement.on_photo(np.array([[0, 0], [1, 1]])), [[2 / 9, 0], [7 / 9, 1]])
+
+
+@pytest.mark.parametrize("resize", ["letterbox", "crop"])
+@pytest.mark.parametrize("size", [(1, 5000), (5000, 1), (1, 1)])
+def test_a_sliver_still_fits(resize, size):
+    framed, _ = frame(Image.new("L", size, 200), (32, 32), Framing(resize))
+    assert (framed.size, framed.getextrema()[1]) == ((32, 32), 200)
 
 
 def test_mean_and_std_for_each_channel(tensor):

@@ -28,12 +28,33 @@ def anchors_of(source, count=2, head="ssd", size=(64, 96)):
         "# x y w h\n2.5e-01  5.0e-01 1.5 0.125\n0.5 0.75 0.5 0.25\n",
         ",x_center,y_center,w,h\n0,0.25,0.5,1.5,0.125\n1,0.5,0.75,0.5,0.25\n",
         "0,1,2,3\n0.5,0.25,0.125,1.5\n0.75,0.5,0.25,0.5\n",
+        "w,1.5,0.5\nh,0.125,0.25\nx_center,0.25,0.5\ny_center,0.5,0.75\n",
         "xmin,ymin,xmax,ymax\n-0.5,0.4375,1,0.5625\n0.25,0.625,0.75,0.875\n",
     ],
 )
 def test_tables_as_people_save_them(tmp_path, text):
     (path := tmp_path / "anchors.csv").write_bytes(text.encode())
     assert anchors_of(path).tolist() == ANCHORS
+
+
+LONG = np.arange(1, 25).reshape(4, 6) / 32
+
+
+@pytest.mark.parametrize(
+    ("above", "starts", "mark"),
+    [
+        ("", [""] * 4, ","),
+        ("# four rows\n", [""] * 4, " "),
+        ("My anchors;;\n\n", [";"] * 4, ";"),
+        ("0,1,2,3,4,5\n", [""] * 4, ","),
+        (",0,1,2,3,4,5\n", ["0,", "1,", "2,", "3,"], ","),
+        ("", ["y\t", "x\t", "height\t", "width\t"], "\t"),
+    ],
+)
+def test_four_long_rows(tmp_path, above, starts, mark):
+    lines = [start + mark.join(map(str, row)) for start, row in zip(starts, LONG, strict=True)]
+    (path := tmp_path / "anchors.csv").write_text(above + "\n".join(lines))
+    assert anchors_of(path, 6).tolist() == anchors_of(LONG, 6).tolist() == LONG.T.tolist()
 
 
 def test_columns_without_names_are_in_the_order_of_the_head(tmp_path):
@@ -52,6 +73,8 @@ def test_columns_without_names_are_in_the_order_of_the_head(tmp_path):
         ("a.csv", b"1,1,1,1\n1,1,-1,1\n", "Anchor 2 .* h = -1"),
         ("a.csv", b"1,1,1,1\nnan,1,1,1\n", "Anchor 2 .* y = nan"),
         ("a.csv", "y,x,h,w".encode("utf-16"), "not UTF-8"),
+        ("a.csv", b"1,1,1,1,1\n1,1,,1,1\n1,1,1,1,1\n1,1,1,1,1", "Line 2 .* '' in place of"),
+        ("a.csv", b"1,1,1,1,1\n1,1,1,1,1\n1,1,1,1\n1,1,1,1,1", "Line 3 .* 5 values, not 4"),
         ("a.npy", b"1,1,1,1", "not a plain array"),
         ("a.json", b"[[1, 2, 3]]", r"shape \[1, 3\]"),
         ("a.json", b"{", "Cannot read"),

@@ -51,14 +51,17 @@ def test_mediapipe(dtype):
     x, y = offsets[:, 0] + (column + 0.5) * stride, offsets[:, 1] + (row + 0.5) * stride
     w, h = np.maximum(offsets[:, 2:4].T, 0)
     boxes = corners(y / HEIGHT, x / WIDTH, h / HEIGHT, w / WIDTH)
-    check(attach(model), inputs, suppress(boxes, sigmoid(logits), 0.3))
+    centres = np.stack([column + 0.5, row + 0.5], 1) * stride[:, np.newaxis]
+    points = (offsets[:, 4:].reshape(-1, 6, 2) + centres[:, np.newaxis]) / [WIDTH, HEIGHT]
+    check(attach(model), inputs, suppress(boxes, sigmoid(logits), 0.3, details=[points]))
+    check(attach(model, keypoints=0), inputs, suppress(boxes, sigmoid(logits), 0.3))
 
 
 @pytest.mark.parametrize("dtype", TYPES)
 @pytest.mark.parametrize("transposed", [False, True])
 @pytest.mark.parametrize("head", ["yolov5", "yolov8", "yolox"])
 def test_yolo(head, transposed, dtype):
-    column, row, stride = cells(8, 16, 32)
+    column, row, stride = cells(8, 16, 32).repeat(3 if head == "yolov5" else 1, 1)
     model = raw_detector((1, 8, len(row)) if transposed else (1, len(row), 8), dtype=dtype)
     inputs, [table] = sample(model)
     table = table.T if transposed else table
@@ -70,6 +73,35 @@ def test_yolo(head, transposed, dtype):
     scores = table[:, 4:] if head == "yolov8" else table[:, 5:] * table[:, 4:5]
     attached = attach(model, head, max_detections=20)
     check(attached, inputs, suppress(boxes, scores, 0.45, most=20))
+
+
+def efficientdet_anchors():
+    """Rows of y, x, h and w. Neither 64 nor 128 divides the width."""
+    rows = []
+    for down, across in (8, 12), (4, 6), (2, 3), (1, 2), (1, 1):
+        for y, x, step in np.ndindex(down, across, 3):
+            for ratio in 1, 2, 0.5:
+                side = 3 * 2 ** (step / 3)
+                rows.append([y + 0.5, x + 0.5, side / ratio**0.5, side * ratio**0.5])
+                rows[-1] = np.divide(rows[-1], [down, across] * 2)
+    return np.array(rows)
+
+
+@pytest.mark.parametrize("is_joined", [True, False])
+def test_efficientdet(is_joined):
+    grids = [(1, 2), (8, 12), (4, 6), (1, 1), (2, 3)]
+    levels = [(1, *grid, 9 * width) for grid in grids for width in (3, 4)]
+    model = raw_detector(*([(1, 1161, 3), (1, 1161, 4)] if is_joined else levels))
+    inputs, outputs = sample(model)
+    logits, offsets = (
+        np.vstack([x.reshape(-1, width) for x in sorted(outputs[first::2], key=lambda x: -x.size)])
+        for first, width in ((0, 3), (1, 4))
+    )
+    (y, x, h, w), (ya, xa, ha, wa) = offsets.T, efficientdet_anchors().T
+    boxes = corners(y * ha + ya, x * wa + xa, np.exp(h) * ha, np.exp(w) * wa)
+    check(attach(model), inputs, suppress(boxes, sigmoid(logits), 0.5))
+    wider = attach(model, "efficientdet", anchors={"anchor_scale": 6}).graphs[0].operators[-1]
+    np.testing.assert_allclose(wider.inputs[2].data, efficientdet_anchors() * [1, 1, 2, 2], 1e-6)
 
 
 def test_settings_replace_the_usual_ones_in_both_engines():
@@ -109,7 +141,7 @@ def test_names_signatures_and_other_outputs():
     model.metadata["author"] = b"someone"
     before, attached = model.to_bytes(), attach(model, anchors=some_anchors(50))
     assert model.to_bytes() == before
-    assert attached.metadata == model.metadata
+    assert attached.metadata["author"] == b"someone"
     interpreter = litert_interpreter(attached)
     results = ["boxes", "classes", "scores", "count"]
     assert [x["name"] for x in interpreter.get_output_details()] == [*results, "raw_count"]

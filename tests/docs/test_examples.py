@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from detectors import raw_detector, some_anchors
+from detectors import exported, raw_detector, some_anchors
 from devices import toolchain
 from docs.pages import BLOCK, PAGES, PROJECT, section
 from support import assert_close, litert
@@ -45,6 +45,7 @@ def users_folder(tmp_path, monkeypatch):
     faces.save("face_detection_short_range.tflite")
     raw_detector((1, 40, 4), (1, 40, 11)).save("ssd_raw.tflite")
     raw_detector((1, 14, 40)).save("yolov8n.tflite")
+    exported(raw_detector((1, 14, 126)), 10).save("yolo11n.tflite")
     segmenter().save("segmenter.tflite")
 
 

@@ -43,6 +43,12 @@ class Peer(StrEnum):
     LITERT = "litert"
 
 
+class Resize(StrEnum):
+    STRETCH = "stretch"
+    LETTERBOX = "letterbox"
+    CROP = "crop"
+
+
 class Format(StrEnum):
     ONNX = "onnx"
     RELAX = "relax"
@@ -92,6 +98,10 @@ def run(
     ] = None,
     mean: Mean = None,
     std: Std = None,
+    resize: Annotated[
+        Resize | None,
+        Option(metavar="HOW", help="stretch, letterbox or crop. Default: as the model says."),
+    ] = None,
     rate: Rate = None,
     output: Annotated[
         Path | None,
@@ -99,8 +109,8 @@ def run(
             "--output",
             "-o",
             metavar="FILE",
-            help="Save the outputs as .npz or .npy, draw boxes or a mask as .png or .jpg, "
-            "or write a folder's results as .jsonl or .csv.",
+            help="Save the outputs as .npz or .npy, or the results as .csv or .jsonl. Or draw the "
+            "results in a .png or .jpg, or those of a folder in another folder.",
         ),
     ] = None,
     scheduler: Annotated[
@@ -120,7 +130,8 @@ def run(
     from lowlite.errors import InputError
     from lowlite.model import content_of
 
-    paths, preparation = inputs or [], Preparation.from_flags(mean, std, rate)
+    paths = inputs or []
+    preparation = Preparation.from_flags(mean, std, rate, resize and resize.value)
     if output:
         refuse_overwriting("--output", output, [model, labels, *paths])
     names = Labels.read(labels) if labels else None
@@ -135,7 +146,7 @@ def run(
         raise Exit(1 if report["failed"] else 0)
     if scheduler:
         raise InputError("--scheduler spreads the files of a folder, and no input is one.")
-    (terminal.show_json if json else single.show)(single.run(runner, paths, output))
+    (terminal.show_json if json else single.show)(single.run(runner, paths, output, not json))
 
 
 @application.command(cls=Command)
@@ -307,7 +318,12 @@ def attach(
     model: ModelFile,
     output: NewModelFile,
     head: Annotated[
-        str | None, Option(metavar="NAME", help="ssd, mediapipe, yolov5, yolov8 or yolox.")
+        str | None,
+        Option(
+            metavar="NAME",
+            help="ssd, efficientdet, mediapipe, yolov5, yolov8 (also for yolo11 and later), yolox "
+            "or end-to-end. Default: as the model shows.",
+        ),
     ] = None,
     anchors: Annotated[
         Path | None, Option(metavar="FILE", help="Anchors as .npy or CSV, or settings as .json.")
@@ -321,6 +337,12 @@ def attach(
     ] = None,
     classes: Annotated[
         int | None, Option(metavar="N", help="The number of classes, without the background.")
+    ] = None,
+    keypoints: Annotated[
+        int | None, Option(metavar="K", help="The number of keypoints. 0 leaves them out.")
+    ] = None,
+    box_axis: Annotated[
+        int | None, Option(metavar="1|2", help="The axis of a YOLO's output that counts the boxes.")
     ] = None,
     max_detections: Annotated[int | None, Option(metavar="N", help="Keep at most N.")] = None,
     score_threshold: Annotated[
@@ -337,7 +359,7 @@ def attach(
 ) -> None:
     """Give a raw detector the outputs boxes, classes, scores and count.
 
-    Whatever is not given comes from what strip saved, or else is the usual for the head.
+    Whatever is not given comes from the model, or else is the usual for its head.
     """
     from lowlite.cli import nms, terminal
 
@@ -349,6 +371,8 @@ def attach(
         scales=None if scales is None else nms.parse_scales(scales),
         activation=activation,
         classes=classes,
+        keypoints=keypoints,
+        box_axis=box_axis,
         max_detections=max_detections,
         score_threshold=score_threshold,
         iou_threshold=iou_threshold,

@@ -3,15 +3,13 @@
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from lowlite import detection
 from lowlite.cli import tensors
 from lowlite.cli.destinations import refuse_overwriting, save_all
 from lowlite.cli.terminal import Report, counted, show_line, show_table
 from lowlite.errors import InputError
 from lowlite.model import Model, load
-from lowlite.rewrite.detection import fusion, heads, postprocess, stripping
+from lowlite.rewrite.detection import attaching, fusion, stripping
 
 
 def fuse(source: Path, destination: Path) -> Report:
@@ -28,14 +26,9 @@ def attach(
     source: Path, destination: Path, head: str | None, anchors: Path | None, **settings: Any
 ) -> Report:
     refuse_overwriting("--output", destination, [source, anchors])
-    model = detection.fuse(source)
-    attached = detection.attach(model, head, anchors=anchors, **settings)
-    if postprocess.find_postprocess(model.graphs[0]):
-        return _write(attached, destination) | {"head": None}
-    if stripping.read_saved(model):
-        head = "ssd"
-    report = {"head": head or heads.find_head(model.graphs[0], None)[0]}
-    return _write(attached, destination) | report | _describe(detection.strip(attached))
+    attached = attaching.attach_as(source, attaching.request_for(head, anchors=anchors, **settings))
+    settled = _describe(detection.strip(attached.model)) if attached.head else {}
+    return _write(attached.model, destination) | {"head": attached.head} | settled
 
 
 def parse_scales(text: str) -> list[float]:
@@ -64,14 +57,8 @@ def _write(model: Model, destination: Path, others: dict[Path, bytes] | None = N
     return {"file": str(destination), "outputs": outputs}
 
 
-def _saved(stripped: Model) -> tuple[np.ndarray, dict[str, Any]]:
-    saved = stripping.read_saved(stripped)
-    assert saved
-    return saved
-
-
 def _describe(stripped: Model) -> Report:
-    anchors, options = _saved(stripped)
+    anchors, options = stripping.read_saved(stripped)
     return {"anchors": len(anchors), "options": options}
 
 
@@ -80,7 +67,7 @@ def _anchor_file(stripped: Model, path: Path) -> bytes:
         return stripped.metadata[stripping.ANCHORS_ENTRY]
     if path.suffix.lower() != ".csv":
         raise InputError(f"--save-anchors takes a name that ends in .npy or .csv, not {path}.")
-    rows = [",".join(map(str, anchor)) for anchor in _saved(stripped)[0]]
+    rows = [",".join(map(str, anchor)) for anchor in stripping.read_saved(stripped)[0]]
     return "\n".join(["y,x,h,w", *rows, ""]).encode()
 
 

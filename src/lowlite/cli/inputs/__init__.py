@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import pairwise
 from pathlib import Path
@@ -12,6 +12,8 @@ import numpy as np
 from lowlite.cli import tensors
 from lowlite.cli.errors import FlagError
 from lowlite.cli.inputs.arrays import ARRAY_SUFFIXES, fit_array, read_arrays
+from lowlite.cli.inputs.framing import Placement
+from lowlite.cli.inputs.habits import Habits
 from lowlite.cli.inputs.images import Normalization, read_image
 from lowlite.cli.terminal import counted, tell
 from lowlite.errors import InputError, ModelError
@@ -34,10 +36,13 @@ class Preparation:
 
     normalization: Normalization | None
     rate: int | None
+    resize: str | None = field(default=None, repr=False)  # Stored jobs are known by the repr.
 
     @classmethod
-    def from_flags(cls, mean: str | None, std: str | None, rate: int | None) -> "Preparation":
-        return cls(Normalization.from_flags(mean, std), rate)
+    def from_flags(
+        cls, mean: str | None, std: str | None, rate: int | None, resize: str | None = None
+    ) -> "Preparation":
+        return cls(Normalization.from_flags(mean, std), rate, resize)
 
 
 @dataclass(frozen=True)
@@ -47,6 +52,10 @@ class Feed:
     sources: list[np.ndarray | Callable[[], np.ndarray]]  # Sound is decoded when its turn comes.
     start: float = 0.0
     end: float = 0.0
+    placement: Placement = field(default_factory=Placement)  # of the first photo
+    guesses: Sequence[
+        str
+    ] = ()  # at what the model does not say, each with the flag that corrects it
 
     @property
     def arrays(self) -> list[np.ndarray]:
@@ -71,12 +80,18 @@ def read_inputs(
     paths: Sequence[Path],
     preparation: Preparation,
     descriptions: dict[Tensor, Description],
+    habits: Habits | None = None,
 ) -> list[Feed]:
     """One feed, or one for each window of a long sound."""
     inputs = model.graphs[0].inputs
     if preparation.normalization and not any(map(is_image, paths)):
         raise InputError(f"--mean and --std apply to images, and no input is one{_among(paths)}.")
+    if preparation.resize and not any(map(is_image, paths)):
+        raise InputError(f"--resize applies to images, and no input is one{_among(paths)}.")
+    habits = habits or Habits.of(model)
+    framing = replace(habits.framing, resize=preparation.resize or habits.framing.resize)
     values, files = _assign(model, paths)
+    placements, guesses = [], []
     sounds = {}
     ends = np.zeros(1)
     for tensor, path in files.items():
@@ -85,7 +100,13 @@ def read_inputs(
             normalization = preparation.normalization or Normalization.from_metadata(
                 described, tensor
             )
-            values[tensor] = read_image(path, tensor, normalization)
+            if not normalization:
+                graph = model.graphs[0]
+                normalization, guess = Normalization.without_metadata(graph, tensor, habits)
+                guesses += [guess] if guess else []
+            size = habits.export.size if habits.export else None
+            values[tensor], placement = read_image(path, tensor, normalization, framing, size)
+            placements.append(placement)
             continue
         from lowlite.cli.inputs.audio import Sound  # which loads a shared library
 
@@ -94,6 +115,10 @@ def read_inputs(
             raise FlagError(f"The model's metadata asks for {rate} Hz. Set the true --rate.")
         sounds[tensor] = Sound(path, tensor, rate, described.channels or 1)
         ends = sounds[tensor].ends
+        if not (preparation.rate or described.sample_rate):
+            guesses.append(f"The model is taken to expect {rate} Hz. If it does not, set --rate.")
+    for guess in (guesses := list(dict.fromkeys(guesses))):
+        tell("note", guess)
     if len({len(sound.ends) for sound in sounds.values()}) > 1:
         raise InputError(f"The sounds{_among(paths)} differ in length. Cut them alike.")
     return [
@@ -101,6 +126,8 @@ def read_inputs(
             [partial(sounds[x].window, window) if x in sounds else values[x] for x in inputs],
             start,
             end,
+            placements[0] if placements else Placement(),
+            guesses,
         )
         for window, (start, end) in enumerate(pairwise([0.0, *ends.tolist()]))
     ]

@@ -9,10 +9,13 @@ from PIL import Image, ImageOps
 
 from lowlite.cli import tensors
 from lowlite.cli.errors import FlagError
+from lowlite.cli.inputs.framing import Placement, frame
+from lowlite.cli.inputs.habits import Habits
 from lowlite.cli.terminal import counted, tell
 from lowlite.errors import InputError
-from lowlite.model import Tensor
+from lowlite.model import Graph, Tensor, pictures
 from lowlite.model.description import Description
+from lowlite.model.pictures import Framing
 
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 
@@ -45,6 +48,24 @@ class Normalization:
         tell("note", f"The metadata's mean {mean} and std {std} do not fit, and are not used.")
         return None
 
+    @classmethod
+    def without_metadata(
+        cls, graph: Graph, tensor: Tensor, habits: Habits
+    ) -> tuple["Normalization | None", str | None]:
+        """The likeliest one, and a sentence for the user if it is a guess."""
+        calibrated = pictures.calibrated_range(graph, tensor)
+        if habits.export:
+            pixels = calibrated or habits.pixels
+            return None if _takes_pixels(tensor) else cls(pixels.mean, pixels.std), None
+        if _spans_the_pixels(tensor) and calibrated != pictures.IMAGENET:
+            return None, None
+        pixels = calibrated or habits.pixels
+        evidence = ", as the input's quantization suggests" * bool(calibrated)
+        return cls(pixels.mean, pixels.std), (
+            f"Pixels are scaled to {pixels.name}{evidence}. "
+            "If the model expects otherwise, set --mean and --std."
+        )
+
     def apply(self, pixels: np.ndarray) -> np.ndarray:
         channels = pixels.shape[-1]
         for flag, numbers in ("--mean", self.mean), ("--std", self.std):
@@ -65,28 +86,38 @@ def _numbers(flag: str, text: str) -> tuple[float, ...]:
         ) from None
 
 
-def read_image(path: Path, tensor: Tensor, normalization: Normalization | None) -> np.ndarray:
-    """The image upright, stretched to the input's size, in the input's layout and number format."""
+def read_image(
+    path: Path,
+    tensor: Tensor,
+    normalization: Normalization | None,
+    framing: Framing,
+    trained_size: tuple[int, int] | None = None,
+) -> tuple[np.ndarray, Placement]:
+    """The image upright, in the input's size, layout and number format, and where it lies."""
     image, layout = open_image(path), layout_of(tensor)
     if layout is None:
         raise InputError(
             f"{path} is an image, but {tensors.describe_input(tensor)}. "
             "Pass an array of that shape as .npy."
         )
+    wanted = trained_size[::-1] if trained_size else image.size  # where the model leaves it open
     width, height = (
         own if tensors.is_placeholder(tensor, axis) else tensor.shape[axis]
-        for axis, own in zip(map(layout.index, "WH"), image.size, strict=True)
+        for axis, own in zip(map(layout.index, "WH"), wanted, strict=True)
     )
     channels = _channels(tensor, layout)
     if image.has_transparency_data and channels < 4:
         paper = Image.new("RGBA", image.size, "white")
         image = Image.alpha_composite(paper, image.convert("RGBA"))
-    image = image.convert(_MODES[channels]).resize((width, height), Image.Resampling.BILINEAR)
-    values = _encode(np.asarray(image).reshape(height, width, channels), tensor, normalization)
+    image, placement = frame(image.convert(_MODES[channels]), (width, height), framing)
+    pixels = np.asarray(image).reshape(height, width, channels)
+    values = _encode(pixels, tensor, normalization)
+    if framing.bgr and channels == 3:
+        values = values[..., ::-1]
     if layout.endswith("CHW"):
         values = values.transpose(2, 0, 1)
     sizes = {"N": 1, "H": height, "W": width, "C": channels}
-    return values.reshape([sizes[letter] for letter in layout])
+    return values.reshape([sizes[letter] for letter in layout]), placement
 
 
 def layout_of(tensor: Tensor) -> str | None:
@@ -109,6 +140,14 @@ def _takes_pixels(tensor: Tensor) -> bool:
     return tensor.dtype == np.uint8 or (
         tensor.dtype.kind in "iu" and not tensors.is_quantized(tensor)
     )
+
+
+def _spans_the_pixels(tensor: Tensor) -> bool:
+    """Calibration spreads black to white over all 256 steps of an 8-bit input.
+
+    That holds whatever the real values were in training, so its pixels need no scaling.
+    """
+    return tensor.dtype == np.int8 or _takes_pixels(tensor)
 
 
 def open_image(path: Path) -> Image.Image:
@@ -138,13 +177,4 @@ def open_image(path: Path) -> Image.Image:
 def _encode(pixels: np.ndarray, tensor: Tensor, normalization: Normalization | None) -> np.ndarray:
     if normalization:
         return tensors.stored_values(normalization.apply(pixels), tensor)
-    # Calibration spreads black to white over all 256 steps of an 8-bit input, whatever the real
-    # values were in training. Pixels therefore need no scaling.
-    if tensor.dtype == np.int8:
-        return (pixels ^ 0x80).view(np.int8)
-    if _takes_pixels(tensor):
-        return pixels.astype(tensor.dtype)
-    tell(
-        "note", "Pixels are scaled to -1..1. If the model expects otherwise, set --mean and --std."
-    )
-    return tensors.stored_values(pixels / 127.5 - 1, tensor)
+    return (pixels ^ 0x80).view(np.int8) if tensor.dtype == np.int8 else pixels.astype(tensor.dtype)

@@ -82,7 +82,10 @@ def _gather(client: Any, runner: Runner, tasks: list[Task]) -> Iterator[Outcome]
     finished, running = distributed.as_completed(loop=client.loop), {}
 
     def submit(batch: list[Task]) -> None:
-        located = [Task(x.name, [path.absolute() for path in x.paths]) for x in batch]
+        located = [
+            Task(x.name, [path.absolute() for path in x.paths], x.picture and x.picture.absolute())
+            for x in batch
+        ]
         future = client.submit(_run_batch, job, runner.threads, located, pure=False)
         running[future] = batch
         finished.add(future)

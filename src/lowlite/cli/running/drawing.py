@@ -3,6 +3,7 @@
 import io
 from pathlib import Path
 
+import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from lowlite.cli.destinations import save
@@ -10,6 +11,7 @@ from lowlite.cli.inputs.images import open_image
 from lowlite.cli.terminal import printable
 
 PICTURE_FORMATS = {".png": "PNG", ".jpg": "JPEG", ".jpeg": "JPEG"}
+_OPACITY = 140  # of 255
 
 
 def open_photo(path: Path) -> Image.Image:
@@ -29,6 +31,12 @@ def colour(index: int) -> str:
 
 def stroke(image: Image.Image) -> int:
     return max(1, round(max(image.size) / 400))
+
+
+def tint(
+    image: Image.Image, where: np.ndarray, index: int, corner: tuple[int, int] = (0, 0)
+) -> None:
+    image.paste(colour(index), corner, Image.fromarray(where * np.uint8(_OPACITY)))
 
 
 def draw_tag(

@@ -5,6 +5,7 @@ import os
 import sys
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import ExitStack, closing
+from dataclasses import replace
 from pathlib import Path
 
 from PIL import Image
@@ -13,6 +14,7 @@ from rich.console import Console
 
 from lowlite.cli.destinations import refuse_overwriting
 from lowlite.cli.inputs import OTHER_SUFFIXES
+from lowlite.cli.running.drawing import PICTURE_FORMATS
 from lowlite.cli.running.job import Runner
 from lowlite.cli.running.journal import Journal
 from lowlite.cli.running.records import FORMATS, Outcome, Task, outcome_of
@@ -26,25 +28,28 @@ def run(
     runner: Runner, paths: Sequence[Path], destination: Path | None, scheduler: str | None
 ) -> Report:
     """One of the paths is a folder, and each of its files takes that place in turn."""
-    if destination and destination.suffix.lower() not in FORMATS:
+    is_table = destination is not None and destination.suffix.lower() in FORMATS
+    gallery = None if is_table else destination
+    if gallery and not gallery.is_dir() and (gallery.suffix or gallery.exists()):
         raise InputError(
-            f"For a folder, --output takes a name that ends in .jsonl or .csv, not {destination}."
+            "For a folder, --output takes a name that ends in .jsonl or .csv, or a folder for the "
+            f"drawings, not {gallery}."
         )
     unlisted: list[OSError] = []
-    tasks = _tasks(paths, unlisted.append)
+    tasks = _tasks(paths, gallery, unlisted.append)
     for error in unlisted:
         tell("error", f"Cannot list {error.filename}: {error.strerror}.")
     failed = len(unlisted)
     with ExitStack() as stack:
         journal = None
-        if destination:
+        if destination and is_table:
             refuse_overwriting("--output", destination, [x for t in tasks for x in t.paths])
             journal = stack.enter_context(closing(Journal(destination, runner.job.fingerprint)))
         waiting = [task for task in tasks if not (journal and journal.has(task))]
         if resumed := len(tasks) - len(waiting):
             tell("note", f"Resuming: {resumed} of {counted(len(tasks), 'file')} are done.")
         outcomes = stack.enter_context(closing(_outcomes(runner, waiting, scheduler)))
-        bar = stack.enter_context(_progress_bar(is_hidden=not journal and sys.stdout.isatty()))
+        bar = stack.enter_context(_progress_bar(is_hidden=not destination and sys.stdout.isatty()))
         counter, notes = bar.add_task("", total=len(tasks), completed=resumed), set[str]()
         try:
             for outcome in outcomes:
@@ -57,7 +62,7 @@ def run(
                     tell("error", outcome.record["error"])
                 if journal:
                     journal.add(outcome)
-                else:
+                elif not gallery:
                     print(json.dumps(outcome.record), flush=True)
                 bar.advance(counter)
         except KeyboardInterrupt:
@@ -81,7 +86,9 @@ def _outcomes(
         yield from (outcome_of(runner, task) for task in tasks)
 
 
-def _tasks(paths: Sequence[Path], on_error: Callable[[OSError], None]) -> list[Task]:
+def _tasks(
+    paths: Sequence[Path], gallery: Path | None, on_error: Callable[[OSError], None]
+) -> list[Task]:
     folder, *others = filter(Path.is_dir, paths)
     if others:
         raise InputError(f"Only one input can be a folder, but {folder} and {others[0]} both are.")
@@ -89,21 +96,49 @@ def _tasks(paths: Sequence[Path], on_error: Callable[[OSError], None]) -> list[T
         if not path.exists():
             raise InputError(f"Cannot open {path}: there is no such file.")
     images = (x for x, kind in Image.registered_extensions().items() if kind in Image.OPEN)
-    suffixes, files = {*images, *OTHER_SUFFIXES}, sorted(_files(folder, on_error))
+    if gallery and gallery.exists() and gallery.samefile(folder):
+        raise InputError(f"--output would draw over the photos in {folder}. Choose another folder.")
+    suffixes = {*images, *(() if gallery else OTHER_SUFFIXES)}
+    files = sorted(_files(folder, gallery, on_error))
     usable = [file for file in files if file.suffix.lower() in suffixes]
+    if gallery and not usable:
+        raise InputError(f"{folder} holds no readable images to draw on.")
     if not usable:
         raise InputError(f"{folder} holds no readable images, no sound and no .npy or .npz files.")
     if skipped := len(files) - len(usable):
-        tell("note", f"Left out: {counted(skipped, 'file')} not named as images, sound or arrays.")
-    return [
+        kinds = "images" if gallery else "images, sound or arrays"
+        tell("note", f"Left out: {counted(skipped, 'file')} not named as {kinds}.")
+    tasks = [
         Task(file.relative_to(folder).as_posix(), [file if x == folder else x for x in paths])
         for file in usable
     ]
+    return _with_pictures(tasks, gallery) if gallery else tasks
 
 
-def _files(folder: Path, on_error: Callable[[OSError], None]) -> Iterator[Path]:
+def _with_pictures(tasks: list[Task], gallery: Path) -> list[Task]:
+    """A drawing has its photo's name, and a further .png if that is neither PNG nor JPEG."""
+    sources = {os.path.realpath(path) for task in tasks for path in task.paths}
+    names, drawn = {task.name for task in tasks}, []
+    for task in tasks:
+        name = task.name
+        if Path(name).suffix.lower() not in PICTURE_FORMATS:
+            while name in names:
+                name += ".png"
+            names.add(name)
+        if os.path.realpath(gallery / name) in sources:
+            raise InputError(f"--output would overwrite {gallery / name}. Choose another folder.")
+        drawn.append(replace(task, picture=gallery / name))
+    return drawn
+
+
+def _files(
+    folder: Path, gallery: Path | None, on_error: Callable[[OSError], None]
+) -> Iterator[Path]:
+    """Without hidden files, and without the drawings of an earlier run."""
+    drawings = gallery and os.path.realpath(gallery)
     for parent, folders, names in os.walk(folder, onerror=on_error):
-        folders[:] = [name for name in folders if not name.startswith(".")]
+        visible = (name for name in folders if not name.startswith("."))
+        folders[:] = [x for x in visible if os.path.realpath(Path(parent, x)) != drawings]
         yield from (Path(parent, name) for name in names if not name.startswith("."))
 
 

@@ -11,18 +11,22 @@ import numpy as np
 import lowlite
 from lowlite.cli import tensors
 from lowlite.cli.errors import FlagError
-from lowlite.cli.inputs import Feed, Preparation, descriptions_of, read_inputs
+from lowlite.cli.inputs import Feed, Preparation, read_inputs
+from lowlite.cli.inputs.framing import Placement
+from lowlite.cli.inputs.habits import pose_output
+from lowlite.cli.running import keypoints
 from lowlite.cli.running.calibration import Calibration
-from lowlite.cli.running.detections import Detector
+from lowlite.cli.running.completing import complete
+from lowlite.cli.running.detections import Detection, Detector
 from lowlite.cli.running.labels import Labels, attached_labels, require_locale
 from lowlite.cli.running.masks import Mask, is_mask
 from lowlite.cli.running.summaries import best, is_probabilities, is_vector, summary
 from lowlite.cli.terminal import Report, tell
 from lowlite.errors import InputError
 from lowlite.model import Tensor, read
+from lowlite.rewrite.detection.yolo_layout import TASKS
 from lowlite.runtime.function import Function, has_state
 
-NOT_A_DETECTOR = "The model gives no detections. If it is a raw detector, see lowlite nms attach."
 _DEFAULT_TOP = 5
 
 Outputs = dict[Tensor, np.ndarray]
@@ -46,22 +50,35 @@ class Job:
         flags = self.labels and self.labels.lines, self.top, self.min_score, self.preparation
         digest.update(repr((flags, self.exact)).encode())
         digest.update((self.locale or "").encode())
+        digest.update((self.preparation.resize or "").encode())
         return digest.hexdigest()
 
 
 class Runner:
     def __init__(self, job: Job, threads: int, name: str = "The model") -> None:
         self.job, self.threads = job, threads
-        self.model = read(job.content, name)
-        self.graph = self.model.graphs[0]
-        self.detector = Detector.of(self.graph)
-        if job.min_score is not None and not self.detector:
-            raise InputError(f"--min-score applies to detectors. {NOT_A_DETECTOR}")
-        self.descriptions = descriptions_of(self.model)
+        model = read(job.content, name)
+        completed = complete(model, job.top, job.min_score)
+        self.model, self.descriptions = completed.model, completed.descriptions
+        self.own_outputs, self.graph = completed.own_outputs, self.model.graphs[0]
+        self._content = job.content if self.model is model else self.model.to_bytes()
+        self._habits = completed.habits
+        self.detector, self.pose_output = Detector.of(self.graph), pose_output(self.graph)
+        self.why_no_detections = (
+            "The model gives no detections. If it is a raw detector, see lowlite nms attach. "
+            f"{completed.obstacle}"
+        ).strip()
+        if job.min_score is not None and not (self.detector or self.pose_output):
+            raise InputError(f"--min-score applies to detectors. {self.why_no_detections}")
+        export = self._habits.export
+        if export and export.task in (None, *TASKS) and not self.detector:
+            tell("note", self.why_no_detections)
         described = {tensor: self.descriptions.get(tensor) for tensor in self.graph.outputs}
         if job.locale:
             require_locale(self.descriptions.values(), job.locale)
         lists = {x: attached_labels(self.model, x, job.locale) for x in set(described.values())}
+        if export and not job.locale:  # Its metadata passes the whole dictionary off as labels.
+            lists = {x: [Labels("The model's names", export.names, is_literal=True)] for x in lists}
         self._calibrations = {x: Calibration.of(self.model, y) for x, y in described.items()}
         self._label_lists = {
             tensor: [job.labels] if job.labels else lists[description]
@@ -72,11 +89,11 @@ class Runner:
     def compiled(self) -> Function:
         """The model in its first state, so that no file's result depends on the file before."""
         if self._function is None or has_state(self._function):
-            self._function = lowlite.compile(self.job.content, self.threads, self.job.exact)
+            self._function = lowlite.compile(self._content, self.threads, self.job.exact)
         return self._function
 
     def read(self, paths: Sequence[Path]) -> list[Feed]:
-        return read_inputs(self.model, paths, self.job.preparation, self.descriptions)
+        return read_inputs(self.model, paths, self.job.preparation, self.descriptions, self._habits)
 
     def run(self, feeds: Sequence[Feed]) -> list[Outputs]:
         """State carries over from one window of sound to the next."""
@@ -92,9 +109,10 @@ class Runner:
 
     def report(self, feeds: Sequence[Feed], runs: list[Outputs], embeddings: bool) -> Report:
         """With `embeddings`, a vector that is not ranked is listed whatever its length."""
-        reports = [self._describe(outputs, embeddings) for outputs in runs]
+        reports = [self._describe(outputs, feeds[0].placement, embeddings) for outputs in runs]
+        guesses = {"guesses": list(feeds[0].guesses)} if feeds[0].guesses else {}
         if len(runs) == 1:
-            return reports[0]
+            return reports[0] | guesses
         lengths, entries = [feed.end - feed.start for feed in feeds], []
         for tensor, array in stacked(runs).items():
             entries.append(entry := summary(tensor, array))
@@ -105,22 +123,36 @@ class Runner:
             {"start": feed.start, "end": feed.end, **report}
             for feed, report in zip(feeds, reports, strict=True)
         ]
-        return {"outputs": entries, "windows": windows}
+        return {"outputs": entries, "windows": windows} | guesses
 
-    def mask(self, tensor: Tensor, array: np.ndarray, is_wanted: bool = False) -> Mask | None:
-        if not (mask := Mask.of(array, tensor, self.graph)):
+    def mask(
+        self, tensor: Tensor, array: np.ndarray, placement: Placement, is_wanted: bool = False
+    ) -> Mask | None:
+        if not (mask := Mask.of(array, tensor, self.graph, placement)):
             return None
         mask.name_classes(self._label_lists[tensor])
         return mask if is_mask(mask, tensor, self.graph, is_wanted) else None
 
-    def _describe(self, outputs: Outputs, embeddings: bool) -> Report:
-        if self.detector:
-            lists = (labels for lists in self._label_lists.values() for labels in lists)
-            names = next(filter(None, map(self.detector.names, lists)), {})
-            calibration = self._calibrations.get(self.detector.results[2])
-            found = self.detector.detections(outputs, names, self.job.min_score, calibration)
-            entries = [summary(*output) for output in outputs.items()]
-            return {"outputs": entries, "detections": found[: self.job.top]}
+    def detections(self, outputs: Outputs, placement: Placement) -> list[Detection]:
+        assert self.detector
+        lists = (labels for lists in self._label_lists.values() for labels in lists)
+        names = next(filter(None, map(self.detector.names, lists)), {})
+        calibration = self._calibrations.get(self.detector.results[2])
+        found = self.detector.detections(outputs, names, self.job.min_score, calibration, placement)
+        return found[: self.job.top]
+
+    def poses(self, outputs: Outputs, placement: Placement) -> list[Report]:
+        assert self.pose_output
+        values = tensors.real_values(outputs[self.pose_output], self.pose_output)
+        return keypoints.poses(values, placement, self.job.min_score)[: self.job.top]
+
+    def _describe(self, outputs: Outputs, placement: Placement, embeddings: bool) -> Report:
+        if self.detector or self.pose_output:
+            entries = [summary(own, outputs[x]) for x, own in self.own_outputs.items()]
+            if self.pose_output:
+                return {"outputs": entries, "poses": self.poses(outputs, placement)}
+            found = self.detections(outputs, placement)
+            return {"outputs": entries, "detections": [x.facts for x in found]}
         entries = []
         for tensor, array in outputs.items():
             is_ranked = self._is_ranked(tensor, array)
@@ -128,7 +160,7 @@ class Runner:
             entries.append(entry := summary(tensor, array, is_listed))
             if is_ranked:
                 entry["top"] = self._best(tensor, self._scores(tensor, array))
-            elif mask := self.mask(tensor, array):
+            elif mask := self.mask(tensor, array, placement):
                 entry["mask"] = mask.shares()[: self.job.top]
         return {"outputs": entries}
 
@@ -165,7 +197,7 @@ class Runner:
                     return
                 if len(outputs) == 1 or (array.size > 1 and is_probabilities(self.graph, tensor)):
                     expected.append(array.size)
-            elif mask := self.mask(tensor, array, is_wanted=len(outputs) == 1):
+            elif mask := self.mask(tensor, array, Placement(), is_wanted=len(outputs) == 1):
                 if mask.names:
                     return
                 expected.append(mask.count)

@@ -7,14 +7,14 @@ import numpy as np
 from PIL import Image
 
 from lowlite.cli import tensors
+from lowlite.cli.inputs.framing import Placement
 from lowlite.cli.inputs.images import layout_of
-from lowlite.cli.running.drawing import colour, draw_tag
+from lowlite.cli.running.drawing import draw_tag, tint
 from lowlite.cli.running.labels import Labels
 from lowlite.cli.running.summaries import final_operator
 from lowlite.cli.terminal import Report
 from lowlite.model import Graph, Tensor
 
-_OPACITY = 140  # of 255
 _MOST_DRAWN = 64  # classes
 
 
@@ -23,10 +23,13 @@ class Mask:
     classes: np.ndarray  # by row and column
     scores: np.ndarray | None  # by class, row and column, unless the model gives only the winners
     channels: int
+    placement: Placement
     names: dict[int, str] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, array: np.ndarray, tensor: Tensor, graph: Graph) -> "Mask | None":
+    def of(
+        cls, array: np.ndarray, tensor: Tensor, graph: Graph, placement: Placement
+    ) -> "Mask | None":
         """The output read as a mask, if the model takes an image and the shape allows it."""
         layout = next(filter(None, map(layout_of, graph.inputs)), None)
         if not layout or array.dtype.kind not in "fiu" or array.shape[:1] != (1,):
@@ -41,13 +44,13 @@ class Mask:
         if not planes.size or min(planes.shape[1:]) < 2:
             return None
         if is_numbers:
-            return cls(planes[0], None, 1) if len(planes) == 1 else None
+            return cls(planes[0], None, 1, placement) if len(planes) == 1 else None
         real = tensors.real_values(array, tensor)[0].astype(np.float32)
         scores = real if layout.endswith("CHW") else np.moveaxis(real, -1, 0)
         if len(scores) == 1:  # The foreground's alone: a probability, or else its logit.
             is_probability = 0 <= scores.min() <= scores.max() <= 1
             scores = np.concatenate([is_probability - scores, scores])
-        return cls(scores.argmax(0), scores, len(planes))
+        return cls(scores.argmax(0), scores, len(planes), placement)
 
     @property
     def count(self) -> int:
@@ -66,10 +69,11 @@ class Mask:
 
     def shares(self) -> list[Report]:
         """The classes that occur, the largest first."""
-        indices, areas = np.unique(self.classes, return_counts=True)
+        classes = self.placement.without_bars(self.classes)
+        indices, areas = np.unique(classes, return_counts=True)
         found = sorted(zip(indices.tolist(), areas.tolist(), strict=True), key=lambda x: -x[1])
         return [
-            {"index": index, "label": self.names.get(index), "share": area / self.classes.size}
+            {"index": index, "label": self.names.get(index), "share": area / classes.size}
             for index, area in found
         ]
 
@@ -82,14 +86,13 @@ class Mask:
         for rank, share in enumerate(shares):
             index = share["index"]
             plane = self.classes == index if self.scores is None else self.scores[index]
-            small = Image.fromarray(plane.astype(np.float32))
-            score = np.asarray(small.resize(image.size, Image.Resampling.BILINEAR))
+            score = self.placement.enlarge(plane, image.size)
             winners[score > highest] = rank
             np.fmax(highest, score, out=highest)
         drawn = [(rank, share) for rank, share in enumerate(shares) if share["index"]]
+        is_seen = self.placement.enlarge(np.ones((1, 1)), image.size) > 0  # not cropped away
         for rank, share in drawn:
-            stencil = Image.fromarray((winners == rank) * np.uint8(_OPACITY))
-            image.paste(colour(share["index"]), mask=stencil)
+            tint(image, (winners == rank) & is_seen, share["index"])
         top = 0.0
         for _, share in drawn:
             text = f"{share['label'] or share['index']} {share['share']:.1%}"

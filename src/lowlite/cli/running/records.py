@@ -7,7 +7,9 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from lowlite.cli.destinations import output_folder
 from lowlite.cli.errors import FlagError
+from lowlite.cli.running import pictures
 from lowlite.cli.running.detections import SIDES
 from lowlite.cli.running.job import Runner
 from lowlite.cli.terminal import Report, held_notes
@@ -21,6 +23,7 @@ _BEGINS_A_FORMULA = tuple("=+-@\uff1d\uff0b\uff0d\uff20")  # Some locales take t
 class Task:
     name: str  # within the folder
     paths: list[Path]  # for the model's inputs
+    picture: Path | None = None  # in which to draw the results
 
 
 @dataclass(frozen=True)
@@ -40,7 +43,11 @@ def outcome_of(runner: Runner, task: Task) -> Outcome:
     with held_notes() as notes:
         try:
             feeds = runner.read(task.paths)
-            report = runner.report(feeds, runner.run(feeds), embeddings=True)
+            runs = runner.run(feeds)
+            report = runner.report(feeds, runs, embeddings=True)
+            if task.picture:
+                with output_folder(task.picture.parent):
+                    pictures.draw(runner, task.paths, feeds[0], runs[0], task.picture)
         except FlagError:
             raise
         except (InputError, OSError) as error:
@@ -72,6 +79,10 @@ def _rows(report: Report) -> Iterator[Report]:
             yield from ({"start": window["start"], **row} for row in _rows(window))
     elif "detections" in report:
         yield from (_class_row(x, "score") | x["box"] for x in report["detections"])
+    elif "poses" in report:
+        for pose in report["poses"]:
+            for index, x in enumerate(pose["keypoints"]):
+                yield _class_row(x | {"index": index}, "score") | {"top": x["y"], "left": x["x"]}
     else:
         for output in report.get("outputs", ()):
             yield from ({"output": output["name"], **row} for row in _output_rows(output))

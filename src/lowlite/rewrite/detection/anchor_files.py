@@ -7,13 +7,13 @@ import os
 import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from lowlite.errors import InputError
-from lowlite.rewrite.detection.anchors import Layout, layout_from
+from lowlite.rewrite.detection.anchors import Layout, Pyramid, layout_from
 
 AnchorSource = str | os.PathLike[str] | ArrayLike | Mapping[str, Any]
 
@@ -33,15 +33,24 @@ _COMMENT = re.compile(r"#+\s")  # which a spreadsheet's #DIV/0! is not
 _PANDAS_HEADER = ["0", "1", "2", "3"]
 
 
+_Table = tuple[list[str | None], np.ndarray]  # the columns' names, if any, and rows of 4
+
+
+class _Line(NamedTuple):
+    place: str
+    cells: list[str]
+    is_comment: bool
+
+
 def origin_of(source: AnchorSource) -> str:
     return os.fspath(source) if isinstance(source, str | os.PathLike) else "the anchors argument"
 
 
-def read_anchors(source: AnchorSource, order: str) -> np.ndarray | Layout:
+def read_anchors(source: AnchorSource, order: str, pyramid: type[Pyramid]) -> np.ndarray | Layout:
     """Rows of y, x, h and w, or how to generate them. Columns without names are in `order`."""
     origin = origin_of(source)
     if isinstance(source, Mapping):
-        return layout_from(source, origin)
+        return layout_from(source, origin, pyramid)
     if not isinstance(source, str | os.PathLike):
         return _checked(source, order, origin)
     path = Path(source)
@@ -55,8 +64,9 @@ def read_anchors(source: AnchorSource, order: str) -> np.ndarray | Layout:
         text = content.decode("utf-8-sig")
         if path.suffix.lower() == ".json":
             value = json.loads(text)
-            is_settings = isinstance(value, dict)
-            return layout_from(value, origin) if is_settings else _checked(value, order, origin)
+            if isinstance(value, dict):
+                return layout_from(value, origin, pyramid)
+            return _checked(value, order, origin)
         return _parse_table(text, order, origin)
     except UnicodeDecodeError:
         raise InputError(f"{origin} is not UTF-8 text. Save it as UTF-8 CSV, or as .npy.") from None
@@ -76,18 +86,64 @@ def _parse_table(text: str, order: str, origin: str) -> np.ndarray:
     # Judged below the first line, which may be a title. Spaces are how numpy.savetxt separates.
     body = text.strip().splitlines()[-3:]
     delimiter = next((mark for mark in ";\t|," if any(mark in line for line in body)), " ")
+    lines = [
+        _Line(f"Line {number} of {origin}", _cells(line, delimiter), bool(_COMMENT.match(line)))
+        for number, line in enumerate(text.splitlines(), 1)
+    ]
+    names, table = _long_rows(lines) or _short_rows(lines)
+    if _named_columns(names) == _CORNERS:
+        table = np.hstack([(table[:, :2] + table[:, 2:]) / 2, table[:, 2:] - table[:, :2]])
+    return _checked(table, "yxhw" if names else order, origin)
+
+
+def _cells(line: str, delimiter: str) -> list[str]:
+    reader = csv.reader([line.removeprefix("# ")], delimiter=delimiter, skipinitialspace=True)
+    return [cell.strip() for cell in next(reader, [])]
+
+
+def _long_rows(lines: list[_Line]) -> _Table | None:
+    """A table on its side: four lines with a column for each anchor, which may begin with names."""
+    rows = [(x.place, _trimmed(x.cells)) for x in lines if any(x.cells) and not x.is_comment]
+    while rows and (len(rows[0][1]) == 1 or (len(rows) > 4 and _is_numbering(rows[0][1]))):
+        del rows[0]  # a title, or a header that only counts the anchors
+    if len(rows) != 4:
+        return None
+    names = [_column_name(cells[0]) for _, cells in rows]
+    if _named_columns(names):
+        rows = [rows[names.index(name)] for name in _named_columns(names)]
+    elif len(rows[0][1]) <= 4 or any(_named_columns([*map(_column_name, x.cells)]) for x in lines):
+        return None
+    else:
+        names = []
+    # pandas numbers the lines, under an empty corner.
+    skipped = bool(names) or [cells[0] for _, cells in rows] == _PANDAS_HEADER
+    for place, cells in rows:
+        if len(cells) != len(rows[0][1]):
+            raise InputError(f"{place} should have {len(rows[0][1])} values, not {len(cells)}.")
+    return names, np.array(
+        [[_number(x, place) for x in cells[skipped:]] for place, cells in rows]
+    ).T
+
+
+def _trimmed(cells: list[str]) -> list[str]:
+    """Without the empty cells around a table."""
+    filled = [position for position, cell in enumerate(cells) if cell]
+    return cells[filled[0] : filled[-1] + 1]
+
+
+def _is_numbering(cells: list[str]) -> bool:
+    return len(cells) > 4 and cells == [str(number) for number in range(len(cells))]
+
+
+def _short_rows(lines: list[_Line]) -> _Table:
+    """A line for each anchor, below any header."""
     names: list[str | None] = []
     rows: list[list[float]] = []
-    for number, line in enumerate(text.splitlines(), 1):
-        place = f"Line {number} of {origin}"
-        cells = next(
-            csv.reader([line.removeprefix("# ")], delimiter=delimiter, skipinitialspace=True), []
-        )
-        cells = [cell.strip() for cell in cells]
+    for place, cells, is_comment in lines:
         filled = list(filter(None, cells))
         if not rows and _named_columns(columns := list(map(_column_name, cells))):
             names = columns
-        elif not filled or _COMMENT.match(line) or (not rows and filled == _PANDAS_HEADER):
+        elif not filled or is_comment or (not rows and filled == _PANDAS_HEADER):
             continue
         elif names:
             by_name = dict(zip(names, cells, strict=False))
@@ -99,10 +155,7 @@ def _parse_table(text: str, order: str, origin: str) -> np.ndarray:
                 f"{place} should have 4 values, not {len(filled)}. "
                 "A table with further columns needs a header row that names y, x, h and w."
             )
-    table = np.array(rows).reshape(-1, 4)
-    if _named_columns(names) == _CORNERS:
-        table = np.hstack([(table[:, :2] + table[:, 2:]) / 2, table[:, 2:] - table[:, :2]])
-    return _checked(table, "yxhw" if names else order, origin)
+    return names, np.array(rows).reshape(-1, 4)
 
 
 def _column_name(cell: str) -> str | None:
@@ -133,8 +186,12 @@ def _checked(values: Any, order: str, origin: str) -> np.ndarray:
             anchors = np.asarray(values).astype(np.float32, casting="same_kind")
     except (TypeError, ValueError):
         raise InputError(f"{origin} must hold rows of 4 numbers.") from None
+    if anchors.ndim >= 2 and anchors.shape[-2] == 4 != anchors.shape[-1]:  # four long rows
+        anchors = anchors.swapaxes(-1, -2)
     if anchors.ndim < 2 or anchors.shape[-1] != 4:
-        raise InputError(f"{origin} has the shape {list(anchors.shape)}, but anchors are [N, 4].")
+        raise InputError(
+            f"{origin} has the shape {list(anchors.shape)}, but anchors are [N, 4] or [4, N]."
+        )
     anchors = anchors.reshape(-1, 4)[:, list(map(order.index, _CENTRES))]
     is_wrong = ~np.isfinite(anchors).all(1) | (anchors[:, 2:] < 0).any(1)
     if is_wrong.any():

@@ -27,6 +27,10 @@ class Grids:
     anchor_offset_x: float = 0.5
     anchor_offset_y: float = 0.5
 
+    def count(self, size: Size) -> int:
+        shapes = (len(self._scales_and_ratios(layer)) for layer in range(len(self.strides)))
+        return sum(n * _count(size, [x]) for n, x in zip(shapes, self.strides, strict=True))
+
     def anchors(self, size: Size) -> np.ndarray:
         offsets, grids = (self.anchor_offset_y, self.anchor_offset_x), []
         # Neighbouring layers of one stride share a grid, and their anchors interleave cell by cell.
@@ -60,14 +64,40 @@ class Pyramid:
     aspect_ratios: Sequence[float] = (1.0, 2.0, 0.5)
     scales_per_octave: int = 2
 
+    @property
+    def strides(self) -> list[int]:
+        return [2**level for level in range(self.min_level, self.max_level + 1)]
+
+    def count(self, size: Size) -> int:
+        return _count(size, self.strides) * len(self.aspect_ratios) * self.scales_per_octave
+
     def anchors(self, size: Size) -> np.ndarray:
         scales = self.anchor_scale * 2 ** np.linspace(0, 1, self.scales_per_octave, endpoint=False)
         shapes = _shapes((scale, ratio) for ratio in self.aspect_ratios for scale in scales)
         grids = [np.zeros((0, 4))]
-        for stride in (2**level for level in range(self.min_level, self.max_level + 1)):
+        for stride in self.strides:
             # TensorFlow centres anchors in their cells only along a side that the stride divides.
             centres = _positions(_cells(size, stride)) + [0 if n % stride else 0.5 for n in size]
             grids.append(_place(centres, shapes) * stride / np.tile(size, 2))
+        return np.concatenate(grids)
+
+
+@dataclass(frozen=True)
+class EfficientDet(Pyramid):
+    """A pyramid whose cells divide the image evenly, and whose shapes go scale by scale."""
+
+    anchor_scale: float = (
+        0.0  # As published: 3 for Lite0 to Lite2, which are under 512 pixels, or 4.
+    )
+    scales_per_octave: int = 3
+
+    def anchors(self, size: Size) -> np.ndarray:
+        octave = 2 ** np.linspace(0, 1, self.scales_per_octave, endpoint=False)
+        scales = (self.anchor_scale or (3 if max(size) < 512 else 4)) * octave
+        shapes = _shapes((scale, ratio) for scale in scales for ratio in self.aspect_ratios)
+        grids = [np.zeros((0, 4))]
+        for cells in (_cells(size, stride) for stride in self.strides):
+            grids.append(_place(_positions(cells) + 0.5, shapes) / np.tile(cells, 2))
         return np.concatenate(grids)
 
 
@@ -76,6 +106,9 @@ class Cells:
     """YOLOX's anchors: one for each cell, at its top left corner and of its size."""
 
     strides: Sequence[int]
+
+    def count(self, size: Size) -> int:
+        return _count(size, self.strides)
 
     def anchors(self, size: Size) -> np.ndarray:
         grids = [
@@ -88,9 +121,9 @@ class Cells:
 Layout = Grids | Pyramid | Cells
 
 
-def layout_from(settings: Mapping[str, Any], origin: str) -> Layout:
+def layout_from(settings: Mapping[str, Any], origin: str, pyramid: type[Pyramid]) -> Layout:
     """The layout that has these settings, with defaults for the rest."""
-    kinds: list[type[Grids | Pyramid]] = [Grids, Pyramid]
+    kinds: list[type[Grids | Pyramid]] = [Grids, pyramid]
     defaults = {kind: {field.name: field.default for field in fields(kind)} for kind in kinds}
     kind = max(kinds, key=lambda kind: len(defaults[kind].keys() & settings.keys()))
     for name, value in settings.items():
@@ -121,6 +154,10 @@ def _unmet(name: str, value: Any, default: Any) -> str | None:
 
 def _cells(size: Size, stride: float) -> np.ndarray:
     return np.ceil(np.divide(size, stride)).astype(int)
+
+
+def _count(size: Size, strides: Iterable[float]) -> int:
+    return sum(math.prod(_cells(size, stride).tolist()) for stride in strides)
 
 
 def _positions(cells: np.ndarray) -> np.ndarray:
