@@ -64,6 +64,27 @@ def test_a_raw_models_own_outputs_are_reported_and_flags_apply(command):
     assert command("run", "yolo.tflite", "--resize", "crop").refuses("--resize applies to images")
 
 
+def test_yolox_gets_bytes_with_blue_first_in_the_top_left_corner(command):
+    b, image, outputs = constant_model(np.zeros((1, 84, 7)))
+    seen = b.op("RESHAPE", [image, [64, 192]], b.tensor((64, 192), name="seen"))
+    attach(b.build(outputs, seen), "yolox").save("model.tflite")
+    assert command("run", "model.tflite", "photo.png", "-o", "out.npz").status == 0
+    assert np.load("out.npz")["seen"][:, :3].tolist() == [[0, 0, 51]] * 32 + [[114] * 3] * 32
+
+
+def test_a_segmenters_mask_leaves_out_the_bars(command):
+    classes = np.zeros((1, 8, 8, 2))
+    classes[0, ..., 0], classes[0, :4, :, 1] = 1, 2
+    classes[0, :3] = 9, 0  # in the upper bar
+    b, _, [logits] = constant_model(classes)
+    b.build(b.op("SOFTMAX", [logits], b.tensor(logits.shape))).save("model.tflite")
+    Image.new("RGB", (400, 100), (51, 0, 0)).save("photo.png")
+    flags = "--resize", "letterbox", "-o", "drawn.png", "--json"
+    [output] = command("run", "model.tflite", "photo.png", *flags).json["outputs"]
+    assert [x["share"] for x in output["mask"]] == [0.5, 0.5]
+    assert marked()[25:, 300].tolist() == [True] * 25 + [False] * 50  # from the first cell's centre
+
+
 def test_keypoints(command):
     save_yolo("pose", [0.5, 0.5, 0.8, 0.1, 0.7, 0.1], kpt_shape=(2, 3))
     [cat] = command("run", "yolo.tflite", "photo.png", "-o", "drawn.png", "--json").json[

@@ -96,8 +96,6 @@ def _tasks(
         if not path.exists():
             raise InputError(f"Cannot open {path}: there is no such file.")
     images = (x for x, kind in Image.registered_extensions().items() if kind in Image.OPEN)
-    if gallery and gallery.exists() and gallery.samefile(folder):
-        raise InputError(f"--output would draw over the photos in {folder}. Choose another folder.")
     suffixes = {*images, *(() if gallery else OTHER_SUFFIXES)}
     files = sorted(_files(folder, gallery, on_error))
     usable = [file for file in files if file.suffix.lower() in suffixes]
