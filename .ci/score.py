@@ -10,8 +10,8 @@ EVERY_SCORE = [
     "ai_edge_litert.interpreter",
     "lowlite.codegen.build",
     "lowlite.delegates.targets",
-    "lowlite.runtime.fixing",
-    "lowlite.runtime.tracing",
+    "lowlite.api.fix",
+    "lowlite.jit.tracing",
 ]
 BY_ENGINE = {"onnx": ["onnxruntime", "lowlite.export.onnx"], "relax": ["lowlite.export.relax"]}
 

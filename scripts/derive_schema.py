@@ -1,4 +1,4 @@
-"""Derive `lowlite/model/schema.json` from the installed LiteRT's generated bindings.
+"""Derive `lowlite/model/format/schema.json` from the installed LiteRT's generated bindings.
 
 Run it after upgrading `ai-edge-litert`. A test fails while the two differ.
 """
@@ -11,7 +11,7 @@ from typing import Any
 
 from ai_edge_litert import schema_py_generated as bindings
 
-DESTINATION = Path(__file__).parent.parent / "src/lowlite/model/schema.json"
+DESTINATION = Path(__file__).parent.parent / "src/lowlite/model/format/schema.json"
 
 # The bindings store an enum as a bare integer, so which field holds which is stated here.
 # `OperatorCode.builtin_code` stays a number, since a file may be newer than this schema.

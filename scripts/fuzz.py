@@ -25,10 +25,6 @@ with atheris.instrument_imports(include=["lowlite"]):
     from random_graphs import random_graph
 
     # These are imported on first use, which would be too late to follow their branches.
-    import lowlite.codegen.build
-    import lowlite.interpreter
-    import lowlite.model.writer
-    import lowlite.runtime.tracing  # noqa: F401
 
 DEFAULTS = ["-timeout=120", "-rss_limit_mb=12000", "-max_len=1000000", "-print_final_stats=1"]
 

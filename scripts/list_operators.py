@@ -9,7 +9,7 @@ from collections import defaultdict
 from pathlib import Path
 
 from lowlite.lowering.operation import FLEX_PREFIX, LOWERINGS
-from lowlite.model import schema
+from lowlite.model.format import schema
 
 DESTINATION = Path(__file__).parent.parent / "docs/operators.md"
 

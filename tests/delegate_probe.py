@@ -4,8 +4,8 @@ from ctypes import POINTER, addressof, byref, c_int32
 
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
+from lowlite.litert import abi
 from lowlite.model import content_of
-from lowlite.runtime import litert_abi as abi
 
 
 def probe(model, visit, flags=abi.ALLOW_DYNAMIC_TENSORS):

@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 from tools import require
 
-from lowlite.codegen.target import device_target
 from lowlite.export.object import Port, translate
+from lowlite.machines.cpus import device_target
 
 FREESTANDING = Path(__file__).parents[1] / "examples" / "freestanding"
 # qemu's "max" has every extension. These have no more than the CPU of the same name.

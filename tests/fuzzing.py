@@ -10,8 +10,8 @@ from dataclasses import replace
 import numpy as np
 
 import lowlite
-from lowlite.model import schema
-from lowlite.model.options import complete_options
+from lowlite.model.format import schema
+from lowlite.model.format.options import complete_options
 
 EDGES = [-(2**31), -129, -2, -1, 0, 1, 2, 3, 255, 2**15 - 1, 2**16, 2**24, 2**30, 2**31 - 1]
 REALS = [0.0, -1.0, 1e-40, 1e-20, 1.0, 1e20, 3e38, math.inf, math.nan]

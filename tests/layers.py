@@ -6,8 +6,9 @@ from machines import random_array, traced
 from lowlite import ir
 from lowlite.codegen.build import optimized
 from lowlite.codegen.isa import INSTRUCTION_SETS
+from lowlite.codegen.llvm.host import target_machine
 from lowlite.codegen.module import Module
-from lowlite.compiler.planner import plan_program
+from lowlite.compiler.schedule.planner import schedule_program
 
 # Input type, weight type, and their zero points.
 FORMATS = {
@@ -42,8 +43,8 @@ def convolution(rng, format, shape, outputs, window=(1, 1), groups=1, padding=0,
 
 
 def assembly(function, x, target):
-    isa, machine = INSTRUCTION_SETS[target.instruction_set], target.machine()
-    module = Module(plan_program(traced(function, x), isa.machine).steps, isa)
+    isa, machine = INSTRUCTION_SETS[target.instruction_set], target_machine(target)
+    module = Module(schedule_program(traced(function, x), isa.machine).steps, isa)
     return machine.emit_assembly(optimized(module.text(target), machine))
 
 

@@ -14,8 +14,9 @@ from lowlite import ir
 from lowlite.codegen.build import build
 from lowlite.codegen.isa import INSTRUCTION_SETS
 from lowlite.codegen.isa.x86 import X86
-from lowlite.codegen.target import X86_INSTRUCTION_SETS, host_target
-from lowlite.codegen.vector import join
+from lowlite.codegen.llvm.host import host_target
+from lowlite.codegen.llvm.vector import join
+from lowlite.machines.cpus import X86_INSTRUCTION_SETS
 from lowlite.runtime.image import Image
 
 

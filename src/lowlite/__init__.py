@@ -9,18 +9,19 @@ from lowlite.version import __version__
 
 if TYPE_CHECKING:
     from lowlite import detection
+    from lowlite.api.compile import Function, compile
+    from lowlite.api.export import to_onnx, to_relax
+    from lowlite.api.fix import fix
     from lowlite.delegates import Target, check
-    from lowlite.exporting import to_onnx, to_relax
     from lowlite.interpreter import Interpreter, OpResolverType, load_delegate
+    from lowlite.litert import delegate
     from lowlite.lowering import lower
     from lowlite.model import Builder, Model, load
-    from lowlite.runtime.delegation import delegate
-    from lowlite.runtime.fixing import fix
-    from lowlite.runtime.function import compile
 
 __all__ = [
     "Builder",
     "Error",
+    "Function",
     "Interpreter",
     "Model",
     "OpResolverType",
@@ -46,14 +47,15 @@ _HOMES = {
     "Target": "delegates",
     "check": "delegates",
     "lower": "lowering",
-    "to_onnx": "exporting",
-    "to_relax": "exporting",
+    "to_onnx": "api.export",
+    "to_relax": "api.export",
     "Interpreter": "interpreter",
     "OpResolverType": "interpreter",
     "load_delegate": "interpreter",
-    "compile": "runtime.function",
-    "delegate": "runtime.delegation",
-    "fix": "runtime.fixing",
+    "compile": "api.compile",
+    "Function": "api.compile",
+    "delegate": "litert",
+    "fix": "api.fix",
 }
 
 

@@ -10,13 +10,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from lowlite.errors import ExecutionError, InputError, UnsupportedError
+from lowlite.jit.arguments import check_threads, shape_error, typed_array
+from lowlite.jit.details import Details, operator_details, tensor_details
+from lowlite.jit.library import Library
+from lowlite.jit.session import Runner, Session
+from lowlite.jit.source import Source
 from lowlite.limits import MAX_ELEMENTS, MAX_RANK
 from lowlite.model import ModelSource, Tensor
-from lowlite.runtime.arguments import check_threads, shape_error, typed_array
-from lowlite.runtime.details import Details, operator_details, tensor_details
-from lowlite.runtime.library import Library
-from lowlite.runtime.session import Runner, Session
-from lowlite.runtime.source import Source
 from lowlite.system.forks import delaying_forks
 
 __all__ = [

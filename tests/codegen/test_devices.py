@@ -9,8 +9,9 @@ from layers import FORMATS, assembly, blockwise, convolution, four_bit
 from machines import assert_same, random_array, traced
 
 from lowlite import ir
-from lowlite.codegen import target
+from lowlite.codegen.llvm import host as target
 from lowlite.errors import InputError
+from lowlite.machines.cpus import device_target
 from lowlite.system import cpu as system_cpu
 
 every_device = pytest.mark.parametrize(
@@ -82,7 +83,7 @@ def test_requantizing_a_product(cpu, rng):
     ],
 )
 def test_arm_inner_loop_uses_the_instruction_and_does_not_spill(cpu, format, instruction, rng):
-    text = assembly(*convolution(rng, format, (1, 14, 14, 96), 192), target.device_target(cpu))
+    text = assembly(*convolution(rng, format, (1, 14, 14, 96), 192), device_target(cpu))
     loops = re.findall(r"(\.?LBB\w+):\n((?:\t.*\n)*?)\t(?:b\.|cbn?z).*\1\n", text)
     products = "".join(body for _, body in loops if re.search(instruction, body))
     assert len(re.findall(instruction, products)) >= 16
@@ -92,7 +93,7 @@ def test_arm_inner_loop_uses_the_instruction_and_does_not_spill(cpu, format, ins
 @pytest.mark.parametrize(("window", "groups"), [((1, 1), 1), ((3, 3), 128)])
 def test_hexagon_multiplies_bytes_in_hvx(window, groups, rng):
     layer = convolution(rng, "int8", (1, 8, 8, 128), 128, window, groups)
-    text = assembly(*layer, target.device_target("hexagonv66"))
+    text = assembly(*layer, device_target("hexagonv66"))
     assert len(re.findall(r"v\d+\.w \+= vrmpy\(v\d+\.b,v\d+\.b\)", text)) >= 12
 
 

@@ -9,9 +9,9 @@ from machines import assert_native_evaluates, random_array, traced
 
 from lowlite import ir
 from lowlite.codegen.isa import INSTRUCTION_SETS
-from lowlite.codegen.target import X86_INSTRUCTION_SETS
-from lowlite.compiler.planner import optimize
+from lowlite.compiler.schedule.planner import optimize
 from lowlite.ir.primitives import ELEMENTWISE_FUNCTIONS
+from lowlite.machines.cpus import X86_INSTRUCTION_SETS
 
 INTEGERS = ["int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64"]
 FLOATS = ["float16", ml_dtypes.bfloat16, "float32", "float64"]

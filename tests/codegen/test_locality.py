@@ -13,8 +13,10 @@ from support import invoke, litert
 
 import lowlite
 from lowlite import ir
-from lowlite.codegen.target import X86_INSTRUCTION_SETS, device_target, host_target
-from lowlite.compiler import selection, winograd
+from lowlite.codegen.llvm.host import host_target
+from lowlite.compiler.select import kernels as selection
+from lowlite.compiler.select import winograd
+from lowlite.machines.cpus import X86_INSTRUCTION_SETS, device_target
 
 LOWEST = np.finfo(np.float32).min
 SENTINELS = [-9999, 1e6, LOWEST, np.nan, np.inf, -np.inf]

@@ -13,8 +13,9 @@ from machines import assert_native_evaluates, random_array
 from lowlite import ir
 from lowlite.codegen.isa import INSTRUCTION_SETS
 from lowlite.codegen.kernels import product
-from lowlite.codegen.target import X86_INSTRUCTION_SETS, device_target
-from lowlite.compiler import selection, winograd
+from lowlite.compiler.select import kernels as selection
+from lowlite.compiler.select import winograd
+from lowlite.machines.cpus import X86_INSTRUCTION_SETS, device_target
 
 every_instruction_set = pytest.mark.parametrize("isa", list(X86_INSTRUCTION_SETS))
 

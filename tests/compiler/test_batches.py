@@ -11,7 +11,7 @@ from machines import assert_native_evaluates, assert_same, traced
 
 from lowlite import ir
 from lowlite.codegen.isa import INSTRUCTION_SETS
-from lowlite.compiler.batches import split_batch
+from lowlite.compiler.passes.batches import split_batch
 
 # Every axis has the same length, so no mistake about one is caught by its size.
 SHAPE, FLOAT = (4, 4, 4, 4), np.dtype("float32")

@@ -5,14 +5,14 @@ from machines import traced
 
 from lowlite import ir
 from lowlite.codegen.isa import INSTRUCTION_SETS
-from lowlite.compiler.plan import kernels_in
-from lowlite.compiler.planner import plan_program
+from lowlite.compiler.schedule.planner import schedule_program
+from lowlite.compiler.schedule.steps import kernels_in
 
 IMAGE = np.zeros((1, 8, 8, 16), np.float32)
 
 
 def plan(function, *arrays):
-    return plan_program(traced(function, *arrays), INSTRUCTION_SETS["avx2"].machine)
+    return schedule_program(traced(function, *arrays), INSTRUCTION_SETS["avx2"].machine)
 
 
 def kinds(function, *arrays):

@@ -12,7 +12,7 @@ from lowlite.delegates import find_target
 from lowlite.delegates.nodes import GraphView
 from lowlite.delegates.rules import rule
 from lowlite.delegates.targets import TARGETS
-from lowlite.model import schema
+from lowlite.model.format import schema
 
 PROJECT = Path(__file__).parents[2]
 

@@ -15,11 +15,11 @@ from support import assert_telling, litert
 
 import lowlite
 from lowlite import ir
+from lowlite.api.export import to_object
 from lowlite.cli import main
-from lowlite.codegen.target import device_target
 from lowlite.export.object import Port, translate
-from lowlite.exporting import to_object
 from lowlite.ir.primitives import ELEMENTWISE_FUNCTIONS
+from lowlite.machines.cpus import device_target
 
 ROOT = Path(__file__).parents[2]
 DIGITS = ROOT / "examples" / "digits.tflite"

@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from lowlite import ir
-from lowlite.compiler.plan import flatten, unflatten
+from lowlite.compiler.schedule.steps import flatten, unflatten
 from lowlite.ir.dimensions import as_symbol, substitute
 
 A, B = ir.symbol("a", 0, 7), ir.symbol("b", 1, 40)

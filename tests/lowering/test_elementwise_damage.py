@@ -7,7 +7,7 @@ import pytest
 import lowlite
 from lowlite import ir
 from lowlite.lowering.operation import LOWERINGS
-from lowlite.model import schema
+from lowlite.model.format import schema
 
 pytestmark = pytest.mark.filterwarnings("error")
 

@@ -6,7 +6,7 @@ import struct
 import numpy as np
 import pytest
 from flatbuffers import flexbuffers
-from single import SPECIAL, numbers, special_pairs
+from lowering.single import SPECIAL, numbers, special_pairs
 from support import assert_gives, evaluated, native
 
 import lowlite

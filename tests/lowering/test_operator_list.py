@@ -2,7 +2,7 @@ import runpy
 from pathlib import Path
 
 from lowlite.lowering.operation import LOWERINGS
-from lowlite.model import schema
+from lowlite.model.format import schema
 
 SCRIPT = runpy.run_path(Path(__file__).parents[2] / "scripts/list_operators.py")
 

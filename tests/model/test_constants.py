@@ -5,7 +5,8 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes
 from model.oracle import run
 
-from lowlite.model import Buffer, Builder, Level, Sparsity, Tensor, elements, load, schema
+from lowlite.model import Buffer, Builder, Level, Sparsity, Tensor, elements, load
+from lowlite.model.format import schema
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=60)
 shapes = array_shapes(min_dims=0, max_dims=3, min_side=0, max_side=5)

@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 
 import lowlite
-from lowlite.model import schema, versions
+from lowlite.model import versions
+from lowlite.model.format import schema
 from lowlite.model.versions import lowest_version
 
 IMAGE, FILTER, MATRIX = (1, 4, 4, 2), (2, 1, 1, 2), (2, 2)

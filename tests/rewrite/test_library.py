@@ -10,13 +10,13 @@ from support import assert_close, evaluated, litert, random_inputs
 
 import lowlite
 import lowlite.rewrite.library
+from lowlite.api.fix import Evaluator
 from lowlite.model import editing
 from lowlite.model.versions import lowest_version
 from lowlite.rewrite.facts import Facts
 from lowlite.rewrite.rules import REWRITES, Accuracy, DeclinedError, require
 from lowlite.rewrite.sizing import Sizing, settle
 from lowlite.rewrite.sketch import Sketch
-from lowlite.runtime.fixing import Evaluator
 
 BY_NAME = {rewrite.name: rewrite for rewrite in REWRITES}
 INT8 = {"dtype": "int8", "scale": 0.05, "zero_point": -3}

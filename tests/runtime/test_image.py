@@ -8,8 +8,8 @@ from machines import Native, traced
 
 from lowlite import ir
 from lowlite.codegen.build import image_of
-from lowlite.codegen.builder import module_text
-from lowlite.codegen.target import host_target
+from lowlite.codegen.llvm.emitter import module_text
+from lowlite.codegen.llvm.host import host_target
 from lowlite.runtime.image import Image
 
 

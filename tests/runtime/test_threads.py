@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import lowlite
-from lowlite.runtime import library
+from lowlite.jit import library
 
 
 @pytest.fixture(autouse=True)

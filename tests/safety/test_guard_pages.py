@@ -11,8 +11,8 @@ from random_graphs import random_graph
 from support import assert_close, litert, native, random_inputs
 
 import lowlite
-from lowlite.codegen import target
-from lowlite.compiler.arena import OVERREAD_BYTES
+from lowlite.codegen.llvm import host as target
+from lowlite.compiler.memory.arena import OVERREAD_BYTES
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="guard pages need mprotect")
 

@@ -9,7 +9,7 @@ from support import assert_matches_litert
 
 import lowlite
 from lowlite import ir, limits
-from lowlite.compiler.simplify import simplify
+from lowlite.compiler.passes.simplify import simplify
 from lowlite.runtime import executable
 
 MOST = 2**31 - 1

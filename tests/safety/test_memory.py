@@ -7,7 +7,7 @@ import programs
 import pytest
 
 import lowlite
-from lowlite.runtime.cache import DiskCache
+from lowlite.jit.cache import DiskCache
 
 
 def growth_of(action):

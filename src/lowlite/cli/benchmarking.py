@@ -96,7 +96,7 @@ def _first_result(arguments: list[str], cache: str) -> Report:
 
 def _profile(path: Path, exact: bool) -> Report:
     """On one thread, since the limits are those of one core."""
-    from lowlite.runtime.profiling import measured_limits, profile
+    from lowlite.api.profile import measured_limits, profile
 
     inputs = engines.sample_inputs(lowlite.Interpreter(str(path)))
     rows = profile(path, inputs, exact=exact, seconds=ROUNDS * ROUND_SECONDS)

@@ -5,7 +5,7 @@ from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
-from lowlite import exporting
+from lowlite.api import export as exporting
 from lowlite.cli import tensors, terminal
 from lowlite.cli.destinations import output_folder, refuse_overwriting, save_all
 from lowlite.cli.terminal import Report

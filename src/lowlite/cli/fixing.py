@@ -3,19 +3,19 @@
 from pathlib import Path
 from typing import Any
 
+import lowlite
 from lowlite.cli.checking import ROWS, chosen_target, operators_of, percent, some
 from lowlite.cli.destinations import refuse_overwriting, save
 from lowlite.cli.terminal import Report, counted, show_line, show_table
 from lowlite.delegates.report import Report as Placement
 from lowlite.errors import InputError
 from lowlite.model import content_of
-from lowlite.runtime import fixing
 
 
 def fix(path: Path, target: str, destination: Path, shapes: list[str], **options: Any) -> Report:
     """With nothing to change, the destination is a copy, so that a build can rely on it."""
     refuse_overwriting("-o", destination, [path, Path(target) if target.endswith(".py") else None])
-    result = fixing.fix(path, chosen_target(target), shapes=dict(map(_shape, shapes)), **options)
+    result = lowlite.fix(path, chosen_target(target), shapes=dict(map(_shape, shapes)), **options)
     save(destination, result.model.to_bytes() if result.changes else bytes(content_of(path)))
     nodes = result.report.nodes
     return {

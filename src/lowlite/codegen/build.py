@@ -5,32 +5,33 @@ from functools import partial
 
 from llvmlite import binding as llvm
 
-from lowlite.codegen.artifact import ENTRY, Artifact, Slot
 from lowlite.codegen.background import Job, background
 from lowlite.codegen.isa import INSTRUCTION_SETS
 from lowlite.codegen.linking import link
+from lowlite.codegen.llvm.host import target_machine
 from lowlite.codegen.module import COUNTER_BYTES, Module
 from lowlite.codegen.sharing import team_texts
-from lowlite.codegen.target import Target
-from lowlite.compiler.plan import Buffer, kernels_in
-from lowlite.compiler.planner import plan_program
-from lowlite.compiler.pool import arena_of
+from lowlite.compiler.memory.guards import arena_of
+from lowlite.compiler.schedule.planner import schedule_program
+from lowlite.compiler.schedule.steps import MemRef, kernels_in
 from lowlite.ir import Program
+from lowlite.machines.cpus import Cpu
+from lowlite.runtime.artifact import ENTRY, Artifact, Slot
 
 
 def build(
     program: Program,
-    target: Target,
+    target: Cpu,
     profile: bool = False,
     threads: bool = False,
     guard: str = "",
     flushes: bool = False,
 ) -> Artifact:
     isa = INSTRUCTION_SETS[target.instruction_set]
-    plan = plan_program(program, isa.machine)
+    plan = schedule_program(program, isa.machine)
     count = len(list(kernels_in(plan.steps))) if profile else 0
     arena = arena_of(plan, guard)
-    machine = target.machine()
+    machine = target_machine(target)
     batches: list[Job] = []
     with background() as start:
 
@@ -56,14 +57,14 @@ def build(
     )
 
 
-def build_team(target: Target) -> tuple[bytes, bytes]:
+def build_team(target: Cpu) -> tuple[bytes, bytes]:
     """The code that a team of threads runs between kernels: the caller's, and the workers'."""
     share, serve = (image_of(text, target) for text in team_texts(target))
     return share, serve
 
 
-def image_of(text: str, target: Target) -> bytes:
-    return link([_compiled(text, target.machine())], ENTRY)
+def image_of(text: str, target: Cpu) -> bytes:
+    return link([_compiled(text, target_machine(target))], ENTRY)
 
 
 def _compiled(text: str, machine: llvm.TargetMachine) -> bytes:
@@ -85,5 +86,5 @@ def optimized(
     return module
 
 
-def slots(buffers: Sequence[Buffer]) -> tuple[Slot, ...]:
+def slots(buffers: Sequence[MemRef]) -> tuple[Slot, ...]:
     return tuple(Slot(x.allocation.offset, x.dtype.name, x.shape) for x in buffers)

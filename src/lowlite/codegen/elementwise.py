@@ -7,9 +7,9 @@ import numpy as np
 
 from lowlite import ir
 from lowlite.codegen.isa import InstructionSet
+from lowlite.codegen.llvm.vector import Vector
 from lowlite.codegen.maths import float32, float64, rounding, trigonometry
 from lowlite.codegen.maths.power import power
-from lowlite.codegen.vector import Vector
 
 FLOAT32 = np.dtype(np.float32)
 ROUNDING_INTRINSICS = {"floor": "floor", "ceil": "ceil", "round": "rint"}

@@ -9,12 +9,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from lowlite.codegen import elementwise
-from lowlite.codegen.builder import Pointer
 from lowlite.codegen.frame import Frame
+from lowlite.codegen.llvm.emitter import Pointer
+from lowlite.codegen.llvm.vector import Vector
 from lowlite.codegen.reduction import Reduction
 from lowlite.codegen.requantize import requantize
-from lowlite.codegen.vector import Vector
-from lowlite.compiler.plan import Position, flatten, unflatten
+from lowlite.compiler.schedule.steps import Position, flatten, unflatten
 from lowlite.ir import Dimension, Node, Value
 
 

@@ -5,10 +5,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from lowlite.codegen.builder import Builder, Pointer, Share
 from lowlite.codegen.isa import InstructionSet
-from lowlite.codegen.vector import Vector, join
-from lowlite.compiler.plan import Buffer, Kernel, Position
+from lowlite.codegen.llvm.emitter import Emitter, Pointer, Share
+from lowlite.codegen.llvm.vector import Vector, join
+from lowlite.compiler.schedule.steps import Kernel, MemRef, Position
 from lowlite.ir import Dimension, Expression
 from lowlite.ir.dimensions import Symbol, as_symbol, substitute, symbols_in, terms_of
 
@@ -20,13 +20,13 @@ class Frame:
 
     def __init__(self, kernel: Kernel, isa: InstructionSet, is_shared: bool = False) -> None:
         self.kernel, self.isa = kernel, isa
-        self.builder = Builder(isa.machine.vector_bytes)
+        self.builder = Emitter(isa.machine.vector_bytes)
         integer = self.builder.integer_parameter
         self.share = Share(integer(), integer()) if is_shared else None
-        self.pointers: dict[Buffer, Pointer] = {}  # the remaining parameters, in order
+        self.pointers: dict[MemRef, Pointer] = {}  # the remaining parameters, in order
         self.is_irregular = False  # whether some access took more than one contiguous move
         self._written = {store.buffer.allocation: store.buffer for store in kernel.stores}
-        self._constants: dict[tuple, Buffer] = {}
+        self._constants: dict[tuple, MemRef] = {}
         self._lane_orders: dict[Symbol, np.ndarray] = {}
 
     def lanes(self, order: int | np.ndarray) -> Dimension:
@@ -45,11 +45,11 @@ class Frame:
         """How many lanes a position spans."""
         return max((self.builder.symbols[s].lanes for s in symbols_in(position)), default=1)
 
-    def constant(self, array: np.ndarray) -> Buffer:
+    def constant(self, array: np.ndarray) -> MemRef:
         key = (array.dtype, array.shape, array.tobytes())
-        return self._constants.setdefault(key, Buffer.holding(array))
+        return self._constants.setdefault(key, MemRef.holding(array))
 
-    def pointer(self, buffer: Buffer, index: Dimension) -> Pointer:
+    def pointer(self, buffer: MemRef, index: Dimension) -> Pointer:
         """Buffers that share a written allocation share a parameter, since each is exclusive."""
         base = self._written.get(buffer.allocation, buffer)
         if base not in self.pointers:
@@ -57,7 +57,7 @@ class Frame:
         distance = (buffer.start + index) * buffer.dtype.itemsize - base.start * base.dtype.itemsize
         return self.builder.offset(self.pointers[base], distance)
 
-    def load(self, buffer: Buffer, position: Position) -> Vector:
+    def load(self, buffer: MemRef, position: Position) -> Vector:
         b, dtype, array = self.builder, buffer.dtype, buffer.allocation.array
         if array is not None and array.size == 1 and array.dtype == dtype:
             return b.constant(array, dtype)
@@ -76,7 +76,7 @@ class Frame:
             [b.load(self.pointer(buffer, start + i), dtype, length) for i in firsts]
         ).shuffle(places)
 
-    def store(self, buffer: Buffer, position: Position, value: Vector) -> None:
+    def store(self, buffer: MemRef, position: Position, value: Vector) -> None:
         b, (start, offsets) = self.builder, self._split(buffer.index(position))
         if isinstance(offsets, Vector):
             first = self.pointer(buffer, start)
@@ -113,7 +113,7 @@ class Frame:
             for atom in atoms
         )
 
-    def _reordered(self, buffer: Buffer, start: Dimension, offsets: np.ndarray) -> Buffer | None:
+    def _reordered(self, buffer: MemRef, start: Dimension, offsets: np.ndarray) -> MemRef | None:
         """A copy of a constant whose blocks are already in the lanes' order."""
         array, lanes = buffer.allocation.array, len(offsets)
         is_plain = array is not None and (array.dtype, array.shape) == (buffer.dtype, buffer.shape)

@@ -4,8 +4,6 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from lowlite.codegen.artifact import ENTRY, STOPPED, KernelInfo
-from lowlite.codegen.builder import INDEX, Builder, Pointer, module_text
 from lowlite.codegen.float_modes import FloatMode, float_mode
 from lowlite.codegen.frame import Frame
 from lowlite.codegen.isa import InstructionSet
@@ -14,14 +12,16 @@ from lowlite.codegen.kernels.depthwise import emit_depthwise
 from lowlite.codegen.kernels.general import emit_store
 from lowlite.codegen.kernels.product import emit_product
 from lowlite.codegen.kernels.winograd import emit_winograd_inputs, emit_winograd_outputs
+from lowlite.codegen.llvm.emitter import INDEX, Emitter, Pointer, module_text
+from lowlite.codegen.llvm.vector import BOOL, Vector, join
 from lowlite.codegen.sharing import emit_sharing
-from lowlite.codegen.target import Target
-from lowlite.codegen.vector import BOOL, Vector, join
-from lowlite.compiler.arena import ALIGNMENT
-from lowlite.compiler.costs import estimated_cycles
-from lowlite.compiler.plan import Allocation, Branch, Buffer, Check, Kernel, Loop, Step
-from lowlite.compiler.pool import Pool
+from lowlite.compiler.memory.arena import ALIGNMENT
+from lowlite.compiler.memory.guards import Pool
+from lowlite.compiler.schedule.costs import estimated_cycles
+from lowlite.compiler.schedule.steps import Allocation, Branch, Check, Kernel, Loop, MemRef, Step
 from lowlite.ir import ceiling_divide
+from lowlite.machines.cpus import Cpu
+from lowlite.runtime.artifact import ENTRY, STOPPED, KernelInfo
 
 TUNED = {
     "tiled_product": emit_product,
@@ -45,7 +45,7 @@ INT32 = np.dtype(np.int32)
 COUNTER_BYTES = 2 * INDEX.itemsize
 BATCH_CHARACTERS = 200_000  # enough of LLVM's time to repay a module of their own
 
-_Caller = tuple[Builder, Pointer, Pointer]  # a function, with its arena and its constants
+_Caller = tuple[Emitter, Pointer, Pointer]  # a function, with its arena and its constants
 
 
 def emit_kernel(frame: Frame) -> None:
@@ -88,7 +88,7 @@ class Module:
         self._entry, self._arena, _ = self._caller
         self._emit(steps)
 
-    def text(self, target: Target, flushes: bool = False) -> str:
+    def text(self, target: Cpu, flushes: bool = False) -> str:
         """If it `flushes`, subnormal floats count as zero until it returns."""
         inner = (
             f"declare void @{name}{text.partition(' #0')[0]}"
@@ -116,7 +116,7 @@ class Module:
             pool[offset : offset + array.nbytes].view(array.dtype).reshape(array.shape)[...] = array
         return pool
 
-    def _pointer(self, buffer: Buffer, caller: _Caller | None = None) -> Pointer:
+    def _pointer(self, buffer: MemRef, caller: _Caller | None = None) -> Pointer:
         b, arena, pool = caller or self._caller
         allocation, start = buffer.allocation, buffer.start * buffer.dtype.itemsize
         if allocation.array is None:
@@ -126,14 +126,14 @@ class Module:
         return b.offset(pool, self._constants[allocation] + start)
 
     def _new_caller(self) -> _Caller:
-        b = Builder(self.isa.machine.vector_bytes)
+        b = Emitter(self.isa.machine.vector_bytes)
         return (
             b,
             b.parameter(is_read_only=False, is_exclusive=False),
             b.parameter(is_read_only=True),
         )
 
-    def _defined(self, function: Builder) -> str:
+    def _defined(self, function: Emitter) -> str:
         """The function's name. Equal functions are compiled once."""
         self._entry.declarations |= function.declarations
         return self._functions.setdefault(function.text(), f"kernel{len(self._functions)}")

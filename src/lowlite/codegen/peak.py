@@ -1,28 +1,28 @@
 """Loops of nothing but dot instructions, which show how fast this core can multiply."""
 
-from lowlite.codegen.artifact import ENTRY
 from lowlite.codegen.build import image_of
-from lowlite.codegen.builder import Builder, module_text
 from lowlite.codegen.isa import INSTRUCTION_SETS, InstructionSet
-from lowlite.codegen.target import Target
-from lowlite.compiler.machine import FLOAT_DOT, WORD_DOT, Dot
+from lowlite.codegen.llvm.emitter import Emitter, module_text
+from lowlite.machines.cpus import Cpu
+from lowlite.machines.description import FLOAT_DOT, WORD_DOT, Dot
+from lowlite.runtime.artifact import ENTRY
 
 TRIPS = 100_000
 COLUMNS = 2
 
 
-def build_peak_loops(target: Target) -> dict[str, tuple[bytes, int]]:
+def build_peak_loops(target: Cpu) -> dict[str, tuple[bytes, int]]:
     """By input type, the code of `void entry(void *page)` and the multiply-adds of one call."""
     isa = INSTRUCTION_SETS[target.instruction_set]
     dots = sorted({FLOAT_DOT, WORD_DOT, *isa.machine.fused_dots}, key=lambda dot: dot.depth)
     return {dot.inputs.name: _peak_loop(dot, isa, target) for dot in dots}
 
 
-def _peak_loop(dot: Dot, isa: InstructionSet, target: Target) -> tuple[bytes, int]:
+def _peak_loop(dot: Dot, isa: InstructionSet, target: Cpu) -> tuple[bytes, int]:
     """A register tile whose operands are loaded whole, anew each trip so that none is hoisted."""
     size, lanes = isa.machine.vector_bytes, isa.machine.lanes
     rows, width = (isa.machine.registers - 4) // COLUMNS, lanes * dot.depth // dot.pixels
-    b = Builder(size)
+    b = Emitter(size)
     page, zero = b.parameter(is_read_only=False), b.constant(0, dot.total, lanes)
     totals = [[b.variable(zero) for _ in range(COLUMNS)] for _ in range(rows)]
     with b.loop(TRIPS) as trip:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from lowlite.codegen.isa import InstructionSet
-from lowlite.codegen.vector import Vector
+from lowlite.codegen.llvm.vector import Vector
 from lowlite.ir import Node
 from lowlite.ir.fixed_point import double_rounding, single_rounding
 

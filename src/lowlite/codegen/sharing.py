@@ -7,32 +7,32 @@ Nobody waits for a thread that has claimed nothing: a run finishes even if no wo
 
 import numpy as np
 
-from lowlite.codegen import team_layout as at
-from lowlite.codegen.artifact import ENTRY, TEAM_OFFSET
-from lowlite.codegen.builder import INDEX, Builder, Pointer, module_text
 from lowlite.codegen.float_modes import FloatMode, float_mode
 from lowlite.codegen.isa import INSTRUCTION_SETS
-from lowlite.codegen.target import Target
-from lowlite.codegen.vector import Vector
+from lowlite.codegen.llvm.emitter import INDEX, Emitter, Pointer, module_text
+from lowlite.codegen.llvm.vector import Vector
+from lowlite.machines.cpus import Cpu
+from lowlite.runtime import team_layout as at
+from lowlite.runtime.artifact import ENTRY, TEAM_OFFSET
 
 HELP = "lowlite_help"
 YIELDS_BEFORE_SLEEP = 16
 
 
-def emit_sharing(b: Builder, arena: Pointer, constants: Pointer, task: str, pieces: int) -> None:
+def emit_sharing(b: Emitter, arena: Pointer, constants: Pointer, task: str, pieces: int) -> None:
     """Have the team run task(arena, constants, piece, all pieces), `pieces` to each thread."""
     team = _address_in(b, arena, TEAM_OFFSET)
     share = _address_in(b, team, at.SHARE_FUNCTION)
     b.invoke(share, team, task, arena, constants, b.constant(pieces, INDEX))
 
 
-def team_texts(target: Target) -> list[str]:
+def team_texts(target: Cpu) -> list[str]:
     """Two modules, whose entries are `share` and `serve`. Only the system calls the second."""
     vector_bytes = INSTRUCTION_SETS[target.instruction_set].machine.vector_bytes
-    helping, texts = Builder(vector_bytes), []
+    helping, texts = Emitter(vector_bytes), []
     _emit_help(helping, float_mode(target.triple))
     for emit, convention in ((_emit_share, "ccc"), (_emit_serve, target.convention)):
-        emit(b := Builder(vector_bytes), target)
+        emit(b := Emitter(vector_bytes), target)
         functions = [
             f"define {convention} void @{ENTRY}{b.text()}",
             f"define internal void @{HELP}{helping.text()}",
@@ -41,19 +41,19 @@ def team_texts(target: Target) -> list[str]:
     return texts
 
 
-def _field(b: Builder, record: Pointer, offset: int) -> Vector:
+def _field(b: Emitter, record: Pointer, offset: int) -> Vector:
     return b.acquire(b.offset(record, offset))
 
 
-def _address_in(b: Builder, record: Pointer, offset: int) -> Pointer:
+def _address_in(b: Emitter, record: Pointer, offset: int) -> Pointer:
     return b.as_pointer(_field(b, record, offset))
 
 
-def _seat(b: Builder, team: Pointer, number: Vector) -> Pointer:
+def _seat(b: Emitter, team: Pointer, number: Vector) -> Pointer:
     return b.offset(team, number * at.LINE + at.SEATS)
 
 
-def _wait(b: Builder, target: Target, team: Pointer, count: Vector) -> None:
+def _wait(b: Emitter, target: Cpu, team: Pointer, count: Vector) -> None:
     """Now and then give the core up: on a busy machine the awaited thread may need it."""
     isa = INSTRUCTION_SETS[target.instruction_set]
     isa.pause(b)
@@ -61,7 +61,7 @@ def _wait(b: Builder, target: Target, team: Pointer, count: Vector) -> None:
         b.invoke(_address_in(b, team, at.YIELD_FUNCTION), convention=target.convention)
 
 
-def _emit_help(b: Builder, mode: FloatMode) -> None:
+def _emit_help(b: Emitter, mode: FloatMode) -> None:
     """Run pieces until none is left unclaimed, beginning at one's own seat."""
     team, home = b.parameter(is_read_only=False, is_exclusive=False), b.integer_parameter()
     size, one = _field(b, team, at.SIZE), b.constant(1, INDEX)
@@ -81,7 +81,7 @@ def _emit_help(b: Builder, mode: FloatMode) -> None:
         visited.value += 1
 
 
-def _emit_share(b: Builder, target: Target) -> None:
+def _emit_share(b: Emitter, target: Cpu) -> None:
     team = b.parameter(is_read_only=False, is_exclusive=False)
     job = {offset: b.integer_parameter() for offset in (at.TASK, at.ARENA, at.CONSTANTS, at.PIECES)}
     job[at.FLOAT_MODE] = float_mode(target.triple).read(b)
@@ -104,7 +104,7 @@ def _emit_share(b: Builder, target: Target) -> None:
         _wait(b, target, team, waited.value)
 
 
-def _emit_serve(b: Builder, target: Target) -> None:
+def _emit_serve(b: Emitter, target: Cpu) -> None:
     """Watch one's seat, and sleep on its lock once it has been empty for a while."""
     team, number = b.parameter(is_read_only=False, is_exclusive=False), b.integer_parameter()
     isa = INSTRUCTION_SETS[target.instruction_set]

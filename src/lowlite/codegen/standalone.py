@@ -2,20 +2,21 @@
 
 import numpy as np
 
-from lowlite.codegen.artifact import ENTRY, Artifact
 from lowlite.codegen.build import optimized, slots
 from lowlite.codegen.isa import INSTRUCTION_SETS
+from lowlite.codegen.llvm.host import target_machine
 from lowlite.codegen.module import Module
-from lowlite.codegen.target import Target
-from lowlite.compiler.arena import ALIGNMENT
-from lowlite.compiler.planner import plan_program
+from lowlite.compiler.memory.arena import ALIGNMENT
+from lowlite.compiler.schedule.planner import schedule_program
 from lowlite.ir import Program
+from lowlite.machines.cpus import Cpu
+from lowlite.runtime.artifact import ENTRY, Artifact
 
 
-def build_standalone(program: Program, target: Target, prefix: str, flushes: bool) -> Artifact:
+def build_standalone(program: Program, target: Cpu, prefix: str, flushes: bool) -> Artifact:
     """Its only symbols are int32 PREFIX_run(void *arena) and void PREFIX_reset(void *arena)."""
     isa = INSTRUCTION_SETS[target.instruction_set]
-    plan = plan_program(program, isa.machine)
+    plan = schedule_program(program, isa.machine)
     module = Module(plan.steps, isa)
     # HVX has no short loads, so reading the last element of an array reads a whole register.
     slack = isa.machine.vector_bytes
@@ -34,7 +35,7 @@ def build_standalone(program: Program, target: Target, prefix: str, flushes: boo
             f"%to{i} = getelementptr i8, ptr %arena, i64 {slot.offset}",
             f"call void @llvm.memcpy(ptr %to{i}, ptr @state{i}, i64 {state.initial.nbytes}, i1 0)",
         ]
-    machine = target.machine()
+    machine = target_machine(target)
     with optimized("\n".join([*lines, "ret void\n}"]), machine) as native:
         entry = native.get_function(ENTRY)
         entry.name, entry.linkage = "entry", "internal"

@@ -7,26 +7,26 @@ from ctypes import sizeof
 
 import numpy as np
 
-from lowlite.codegen.artifact import ENTRY
 from lowlite.codegen.build import image_of
-from lowlite.codegen.builder import INDEX, Builder, Pointer, module_text
 from lowlite.codegen.isa import INSTRUCTION_SETS
-from lowlite.codegen.target import Target
-from lowlite.codegen.trampoline_layout import MISFIT, Call, Copies, Copy, HostLayout
-from lowlite.codegen.vector import Vector
+from lowlite.codegen.llvm.emitter import INDEX, Emitter, Pointer, module_text
+from lowlite.codegen.llvm.vector import Vector
+from lowlite.machines.cpus import Cpu
+from lowlite.runtime.artifact import ENTRY
+from lowlite.runtime.trampoline_layout import MISFIT, Call, Copies, Copy, HostLayout
 
 _STATUS = np.dtype(np.int32)
 
 
-def build_trampoline(host: HostLayout, target: Target) -> bytes:
+def build_trampoline(host: HostLayout, target: Cpu) -> bytes:
     """Its entry is `int32 invoke(context, node)`, which returns 0, or 1 once it has said why."""
-    b = Builder(INSTRUCTION_SETS[target.instruction_set].machine.vector_bytes)
+    b = Emitter(INSTRUCTION_SETS[target.instruction_set].machine.vector_bytes)
     _emit_invoke(b, host)
     definition = f"define i32 @{ENTRY}{b.text('i32 0')}"
     return image_of(module_text([definition], b.declarations, b.vector_bytes), target)
 
 
-def _emit_invoke(b: Builder, host: HostLayout) -> None:
+def _emit_invoke(b: Emitter, host: HostLayout) -> None:
     def field(record: Pointer, offset: int) -> Vector:
         return b.load(b.offset(record, offset), INDEX)
 

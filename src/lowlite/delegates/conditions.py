@@ -11,7 +11,7 @@ from lowlite.delegates.nodes import Node
 from lowlite.delegates.rules import Names, Rule, Test, either, names
 from lowlite.errors import InputError
 from lowlite.model import Tensor
-from lowlite.model.schema import ENUMS
+from lowlite.model.format.schema import ENUMS
 
 
 def _rule(test: Test, text: str, **limits: object) -> Rule:

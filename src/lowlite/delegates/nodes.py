@@ -13,7 +13,7 @@ from lowlite.delegates.dynamic import Allocations, Allocator
 from lowlite.delegates.rules import Kind, Rule, Target
 from lowlite.errors import InputError
 from lowlite.model import Model, Operator, Tensor
-from lowlite.model.options import complete_options
+from lowlite.model.format.options import complete_options
 
 # What a rule raises on a node that lacks an input, an axis or a value.
 MALFORMED = (LookupError, AttributeError, TypeError, ValueError, ArithmeticError, RecursionError)

@@ -31,7 +31,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 from lowlite.errors import InputError
-from lowlite.model.schema import ENUMS
+from lowlite.model.format.schema import ENUMS
 
 if TYPE_CHECKING:
     from lowlite.delegates.nodes import Node

@@ -7,7 +7,7 @@ from typing import Generic, TypeVar
 import numpy as np
 
 from lowlite import ir
-from lowlite.compiler.simplify import SMALL_CONSTANT, without_elements
+from lowlite.compiler.passes.simplify import SMALL_CONSTANT, without_elements
 from lowlite.errors import UnsupportedError
 
 T = TypeVar("T")

@@ -6,14 +6,15 @@ from collections.abc import Sequence
 
 from lowlite import ir
 from lowlite.errors import InputError
-from lowlite.lowering import operators
+from lowlite.lowering import operators, recurrent, stablehlo
 from lowlite.lowering.context import Context
 from lowlite.lowering.coverage import require_supported
 from lowlite.lowering.scope import Resolve, Scope
 from lowlite.model import Graph, Model, ModelSource, load
 
-for _family in pkgutil.iter_modules(operators.__path__):
-    importlib.import_module(f"{operators.__name__}.{_family.name}")
+for _package in operators, recurrent, stablehlo:
+    for _family in pkgutil.iter_modules(_package.__path__):
+        importlib.import_module(f"{_package.__name__}.{_family.name}")
 
 
 def lower(model: ModelSource, *, exact: bool = False, signature: str | None = None) -> ir.Program:

@@ -7,7 +7,7 @@ import numpy as np
 
 from lowlite import ir
 from lowlite.ir.primitives import may_equal
-from lowlite.lowering.operation import Operand, Operation, Slot
+from lowlite.lowering.operation import Format, Operand, Operation
 
 
 def size_vector(
@@ -127,7 +127,7 @@ def window(x: ir.Value, axis: int, start: ir.Value, size: Any, stride: int = 1) 
     return ir.dynamic_slice(x, starts, ir.with_entry(x.shape, axis, size))
 
 
-def stored_zero(slot: Slot) -> ir.Value:
+def stored_zero(slot: Format) -> ir.Value:
     """What a tensor holds where nothing was put: its zero point, or an empty string."""
     if not slot.is_quantized:
         return ir.constant(b"" if slot.dtype.kind == "O" else 0, slot.dtype)

@@ -13,7 +13,7 @@ import numpy as np
 from lowlite import ir
 from lowlite.errors import UnsupportedError
 from lowlite.model import Operator, Tensor
-from lowlite.model.options import complete_options
+from lowlite.model.format.options import complete_options
 from lowlite.model.storage import operator_key, storage_dtype
 
 if TYPE_CHECKING:
@@ -61,7 +61,7 @@ def place_of(graph: int, index: int) -> str:
 
 
 @dataclass(frozen=True, eq=False)
-class Slot:
+class Format:
     """A tensor's number format. Its declared shape is only a hint: shapes follow from inputs."""
 
     tensor: Tensor
@@ -108,7 +108,7 @@ class Slot:
 
 
 @dataclass(frozen=True, eq=False)
-class Operand(Slot):
+class Operand(Format):
     """An input: its stored values, and how to read them."""
 
     value: ir.Value
@@ -156,11 +156,11 @@ class Operation:
         )
 
     @property
-    def outputs(self) -> list[Slot]:
-        return [Slot(tensor) for tensor in self.operator.outputs]
+    def outputs(self) -> list[Format]:
+        return [Format(tensor) for tensor in self.operator.outputs]
 
     @property
-    def output(self) -> Slot:
+    def output(self) -> Format:
         ir.require(self.operator.outputs, "it has no output")
         return self.outputs[0]
 

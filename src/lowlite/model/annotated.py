@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from lowlite.errors import ModelError
-from lowlite.model.attributes import encode_attributes
+from lowlite.model.format.attributes import encode_attributes
 from lowlite.model.graph import Operator, Tensor
 
 POSTPROCESS = "TFLite_Detection_PostProcess"

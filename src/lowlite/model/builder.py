@@ -8,10 +8,11 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from lowlite.errors import InputError, ModelError
-from lowlite.model import elements, schema
+from lowlite.model import elements
+from lowlite.model.format import schema
+from lowlite.model.format.options import complete_options
+from lowlite.model.format.validation import validate
 from lowlite.model.graph import Graph, Model, Operator, Quantization, Signature, Tensor
-from lowlite.model.options import complete_options
-from lowlite.model.validation import validate
 
 Operand = Tensor | ArrayLike | None
 _Outputs = TypeVar("_Outputs", bound=Tensor | Sequence[Tensor])
@@ -279,6 +280,6 @@ def _suggest(word: str, known: Iterable[str]) -> str:
 
 
 def _flexbuffer(attributes: Mapping[str, Any] | bytes) -> bytes:
-    from lowlite.model.attributes import encode_attributes
+    from lowlite.model.format.attributes import encode_attributes
 
     return attributes if isinstance(attributes, bytes) else encode_attributes(attributes)

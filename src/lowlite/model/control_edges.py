@@ -10,7 +10,7 @@ from itertools import chain, pairwise, product
 from typing import Any, TypeAlias
 
 from lowlite.errors import UnsupportedError
-from lowlite.model.baseline import Baseline
+from lowlite.model.format.baseline import Baseline
 from lowlite.model.graph import Graph, Model, Operator
 
 ENTRY = "model_control_dependencies"

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from lowlite.errors import InputError
-from lowlite.model.schema import ENUMS
+from lowlite.model.format.schema import ENUMS
 
 # Stored several to a byte, lowest bits first. NumPy holds them one to a byte.
 _PACKED_BITS = {"INT2": 2, "INT4": 4, "UINT4": 4}

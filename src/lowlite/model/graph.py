@@ -15,7 +15,7 @@ from numpy.typing import ArrayLike
 
 from lowlite.errors import UnsupportedError
 from lowlite.model import elements
-from lowlite.model.archive import Files
+from lowlite.model.format.archive import Files
 from lowlite.model.sparsity import Sparsity
 
 
@@ -116,7 +116,7 @@ class Operator:
     @property
     def attributes(self) -> dict[str, Any]:
         """A custom operator's or a composite's FlexBuffer map, decoded."""
-        from lowlite.model.attributes import decode_attributes
+        from lowlite.model.format.attributes import decode_attributes
 
         if self.op == "STABLEHLO_COMPOSITE":
             owner = f"composite {self.options['name']!r}"
@@ -170,7 +170,7 @@ class Model:
         return Files(self.archive)
 
     def to_bytes(self) -> bytes:
-        from lowlite.model.saving import file_of
+        from lowlite.model.format.saving import file_of
 
         return file_of(self)
 

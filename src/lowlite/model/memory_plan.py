@@ -10,8 +10,8 @@ from itertools import combinations
 from typing import Any
 
 from lowlite.errors import UnsupportedError
-from lowlite.model.baseline import Baseline, size_of
 from lowlite.model.calls import reachable
+from lowlite.model.format.baseline import Baseline, size_of
 from lowlite.model.graph import Graph, Model, Tensor
 
 ENTRY = "OfflineMemoryAllocation"

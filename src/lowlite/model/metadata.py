@@ -4,10 +4,10 @@ It is a flatbuffer with a schema of its own, here in version 1.5.0. Enums stay n
 """
 
 from lowlite.errors import ModelError
-from lowlite.model.decoder import Decoder, Record
-from lowlite.model.encoder import encode
+from lowlite.model.format.decoder import Decoder, Record
+from lowlite.model.format.encoder import encode
+from lowlite.model.format.schema import Field, Schema
 from lowlite.model.graph import Model
-from lowlite.model.schema import Field, Schema
 
 ENTRY = "TFLITE_METADATA"
 VERSION = "1.5.0"

@@ -8,7 +8,7 @@ from contextlib import suppress
 
 from lowlite.errors import UnsupportedError
 from lowlite.model import control_edges, memory_plan
-from lowlite.model.baseline import Baseline
+from lowlite.model.format.baseline import Baseline
 from lowlite.model.graph import Model
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from lowlite.errors import ModelError
 from lowlite.model import metadata
-from lowlite.model.decoder import Record
+from lowlite.model.format.decoder import Record
 from lowlite.model.graph import Graph, Tensor
 from lowlite.model.ultralytics import Export
 

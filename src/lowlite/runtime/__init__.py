@@ -1,1 +1,1 @@
-"""Running models: loading and caching code, holding state, and the interfaces that users call."""
+"""Loading and running compiled code. Nothing here needs the compiler or LLVM."""

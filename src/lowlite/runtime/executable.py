@@ -7,9 +7,9 @@ from functools import partial
 
 import numpy as np
 
-from lowlite.codegen.artifact import TEAM_OFFSET, Artifact, Slot
 from lowlite.errors import ExecutionError
 from lowlite.model.elements import dtype_of
+from lowlite.runtime.artifact import TEAM_OFFSET, Artifact, Slot
 from lowlite.runtime.image import Image
 from lowlite.runtime.memory import aligned, aligned_zeros
 from lowlite.runtime.pacing import Pacer

@@ -15,7 +15,7 @@ from functools import cache
 
 import numpy as np
 
-from lowlite.codegen.artifact import STOPPED
+from lowlite.runtime.artifact import STOPPED
 
 
 class _Watcher:

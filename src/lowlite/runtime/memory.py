@@ -8,7 +8,7 @@ import numpy as np
 
 from lowlite import system
 from lowlite.errors import InputError, UnsupportedError
-from lowlite.runtime.cache import ALIGNMENT
+from lowlite.runtime.artifact import ALIGNMENT
 from lowlite.system.pages import blank_pages, protect_pages
 
 

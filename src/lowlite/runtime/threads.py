@@ -4,11 +4,9 @@ import ctypes
 import threading
 import weakref
 from collections import defaultdict
-from functools import cache
 from typing import Any
 
-from lowlite.codegen import team_layout as at
-from lowlite.runtime.cache import cached
+from lowlite.runtime import team_layout as at
 from lowlite.runtime.image import Image
 from lowlite.system.cpu import core_count, yield_function
 from lowlite.system.forks import after_fork
@@ -24,23 +22,11 @@ def _python_function(name: str, *arguments: type) -> Any:
     return ctypes.PYFUNCTYPE(ctypes.c_void_p, *arguments)((name, ctypes.pythonapi))
 
 
-def _build_team() -> tuple[bytes, bytes]:
-    from lowlite.codegen.build import build_team
-    from lowlite.codegen.target import host_target
-
-    return build_team(host_target())
-
-
-@cache
-def _team_code() -> list[Image]:
-    return [Image(code) for code in cached("team", _build_team)]
-
-
 class _Workers:
     """They cannot be stopped, so their memory is never freed, and idle ones are used again."""
 
-    def __init__(self, size: int) -> None:
-        self.size, self.code = size, _team_code()
+    def __init__(self, size: int, code: tuple[bytes, bytes]) -> None:
+        self.size, self.code = size, [Image(each) for each in code]
         share, serve = self.code
         allocate = _python_function("PyMem_RawCalloc", ctypes.c_size_t, ctypes.c_size_t)
         memory = allocate(1, at.SEATS + (size + 1) * at.LINE)
@@ -75,16 +61,20 @@ _idle: dict[int, list[_Workers]] = defaultdict(list)
 
 
 class Team:
-    """`size` threads, the caller's among them, for one interpreter while this object lives."""
+    """`size` threads, the caller's among them, for one interpreter while this object lives.
 
-    def __init__(self, size: int) -> None:
+    `code` is the images of `share` and `serve`.
+    """
+
+    def __init__(self, size: int, code: tuple[bytes, bytes]) -> None:
+        self._code = code
         self._everyone, self._caller = self._hired(size), self._hired(1)
 
     def _hired(self, size: int) -> _Workers:
         try:
             workers = _idle[size].pop()
         except IndexError:
-            workers = _Workers(size)
+            workers = _Workers(size, self._code)
         weakref.finalize(self, _idle[size].append, workers)
         return workers
 

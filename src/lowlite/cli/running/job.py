@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 import lowlite
+from lowlite.api.compile import Function, has_state
 from lowlite.cli import tensors
 from lowlite.cli.errors import FlagError
 from lowlite.cli.inputs import Feed, Preparation, read_inputs
@@ -25,7 +26,6 @@ from lowlite.cli.terminal import Report, tell
 from lowlite.errors import InputError
 from lowlite.model import Tensor, read
 from lowlite.rewrite.detection.yolo_layout import TASKS
-from lowlite.runtime.function import Function, has_state
 
 _DEFAULT_TOP = 5
 

@@ -4,10 +4,10 @@ import math
 
 import numpy as np
 
-from lowlite.codegen.builder import Builder
 from lowlite.codegen.isa.portable import InstructionSet
-from lowlite.codegen.vector import Vector, join
-from lowlite.compiler.machine import (
+from lowlite.codegen.llvm.emitter import Emitter
+from lowlite.codegen.llvm.vector import Vector, join
+from lowlite.machines.description import (
     BYTE_DOT,
     FLOAT_DOT,
     SIGNED_BYTE_DOT,
@@ -38,7 +38,7 @@ class Neon(InstructionSet):
             REGISTER_BYTES, 32, dots, multiplier_bytes=REGISTER_BYTES, lookup_cycles=3
         )
 
-    def pause(self, builder: Builder) -> None:
+    def pause(self, builder: Emitter) -> None:
         """`yield` does nothing on most cores, whereas a barrier idles for some tens of cycles."""
         builder.declare("void", "llvm.aarch64.isb", ["i32"])
         builder.invoke("llvm.aarch64.isb", builder.constant(15, np.int32))

@@ -6,8 +6,8 @@ Only the tiled kernels use it: LLVM can take minutes to split a wide vector of a
 import numpy as np
 
 from lowlite.codegen.isa.portable import InstructionSet
-from lowlite.codegen.vector import Vector, join
-from lowlite.compiler.machine import BYTE_DOT, SIGNED_BYTE_DOT, WORD_DOT, Dot, Machine
+from lowlite.codegen.llvm.vector import Vector, join
+from lowlite.machines.description import BYTE_DOT, SIGNED_BYTE_DOT, WORD_DOT, Dot, Machine
 
 # The word product saturates, but no sum that the compiler gives it passes 32 bits.
 DOTS = {BYTE_DOT: "vrmpybusv.acc", SIGNED_BYTE_DOT: "vrmpybv.acc", WORD_DOT: "vdmpyhvsat.acc"}

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from lowlite.codegen.builder import Builder
+from lowlite.codegen.llvm.emitter import Emitter
+from lowlite.codegen.llvm.vector import Vector
 from lowlite.codegen.maths.rounding import nearest
-from lowlite.codegen.vector import Vector
-from lowlite.compiler.machine import FLOAT_DOT, Dot, Machine
+from lowlite.machines.description import FLOAT_DOT, Dot, Machine
 
 # A float32 of this size has no fraction bits, so adding it rounds, and leaves the integer in the
 # low bits.
@@ -20,7 +20,7 @@ class InstructionSet:
     has_rounding = False  # whether floor, ceil and rint are instructions
     has_float64_root = True
 
-    def pause(self, builder: Builder) -> None:
+    def pause(self, builder: Emitter) -> None:
         """Tell the core that this is a waiting loop."""
 
     def dot(self, dot: Dot, total: Vector, x: Vector, weights: Vector) -> Vector:

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from lowlite.codegen.builder import Builder
 from lowlite.codegen.isa.portable import InstructionSet
-from lowlite.codegen.vector import Vector, join
-from lowlite.compiler.machine import BYTE_DOT, FLOAT_DOT, SEGMENT_BYTES, WORD_DOT, Dot, Machine
+from lowlite.codegen.llvm.emitter import Emitter
+from lowlite.codegen.llvm.vector import Vector, join
+from lowlite.machines.description import BYTE_DOT, FLOAT_DOT, SEGMENT_BYTES, WORD_DOT, Dot, Machine
 
 # The intrinsics' names, by register size.
 MULTIPLY_WORDS = {16: "sse2.pmadd.wd", 32: "avx2.pmadd.wd", 64: "avx512.pmaddw.d.512"}
@@ -39,7 +39,7 @@ class X86(InstructionSet):
         lanes = first.lanes * first.dtype.itemsize // dtype.itemsize
         return first.builder.call(f"llvm.x86.{name}", arguments, dtype, lanes)
 
-    def pause(self, builder: Builder) -> None:
+    def pause(self, builder: Emitter) -> None:
         builder.declare("void", "llvm.x86.sse2.pause", [])
         builder.invoke("llvm.x86.sse2.pause")
 

@@ -7,9 +7,9 @@ import numpy as np
 from lowlite.codegen.expressions import Expressions
 from lowlite.codegen.frame import Frame
 from lowlite.codegen.kernels.epilogue import emit_epilogue, starting_totals
-from lowlite.codegen.vector import Vector
-from lowlite.compiler.plan import Position
-from lowlite.compiler.tiles import DepthwiseTile, Tap, tap_groups
+from lowlite.codegen.llvm.vector import Vector
+from lowlite.compiler.schedule.steps import Position
+from lowlite.compiler.select.tiles import DepthwiseTile, Tap, tap_groups
 from lowlite.ir import Dimension, Node, smaller
 
 

@@ -5,12 +5,12 @@ from contextlib import ExitStack
 
 import numpy as np
 
-from lowlite.codegen.builder import Builder, Pointer
 from lowlite.codegen.expressions import Expressions, reshaped_position
 from lowlite.codegen.frame import Frame
-from lowlite.codegen.vector import Vector, join
-from lowlite.compiler.costs import cycles_per_register
-from lowlite.compiler.plan import Position
+from lowlite.codegen.llvm.emitter import Emitter, Pointer
+from lowlite.codegen.llvm.vector import Vector, join
+from lowlite.compiler.schedule.costs import cycles_per_register
+from lowlite.compiler.schedule.steps import Position
 from lowlite.ir import Dimension, Node, bounds
 
 # A longer chain is emitted once, in a loop over the tile's pixels. Parking the accumulators on the
@@ -73,7 +73,7 @@ def emit_epilogue(
 class _Parked:
     """A tile's accumulators on the stack, where a loop can index them."""
 
-    def __init__(self, builder: Builder, totals: Sequence[Sequence[Vector]]) -> None:
+    def __init__(self, builder: Emitter, totals: Sequence[Sequence[Vector]]) -> None:
         self.builder, self.count = builder, len(totals[0])
         self.dtype, self.lanes = totals[0][0].dtype, totals[0][0].lanes
         self.memory = builder.scratch(len(totals) * self.count * self.lanes * self.dtype.itemsize)

@@ -9,7 +9,7 @@ from lowlite import ir
 from lowlite.codegen.expressions import Expressions
 from lowlite.codegen.frame import Frame
 from lowlite.codegen.reduction import REGISTERS
-from lowlite.compiler.plan import Position, Store, unflatten
+from lowlite.compiler.schedule.steps import Position, Store, unflatten
 
 # Emits the work for one vector of positions.
 Body = Callable[[Expressions, Position], None]
@@ -20,7 +20,7 @@ BLOCK_ROWS = 4  # elements of 32 bits that shuffle within a register's segment
 
 
 @dataclass(frozen=True)
-class Schedule:
+class LoopNest:
     """The axes from `split` on count as one, which is covered `lanes` at a time.
 
     A vector may also span `rows` steps of the earlier axis `across`. Such a block can be read in
@@ -47,7 +47,7 @@ def emit_loops(frame: Frame, shape: tuple[int, ...], itemsize: int, body: Body) 
     """
     reduces = any(node.primitive == "reduce" for node in frame.kernel.nodes)
     widest = frame.isa.machine.loop_lanes(REGISTERS if reduces or itemsize == 1 else 2)
-    costs: dict[Schedule, float] = {}
+    costs: dict[LoopNest, float] = {}
     schedules = _schedules(shape, widest, frame.isa.machine.lanes)
     if widest > 1 and any(node.primitive == "transpose" for node in frame.kernel.nodes):
         schedules = itertools.chain(schedules, _blocks(shape))
@@ -63,7 +63,7 @@ def emit_loops(frame: Frame, shape: tuple[int, ...], itemsize: int, body: Body) 
     _emit(frame, shape, min(costs, key=costs.__getitem__), body)
 
 
-def _schedules(shape: tuple[int, ...], widest: int, register: int) -> Iterator[Schedule]:
+def _schedules(shape: tuple[int, ...], widest: int, register: int) -> Iterator[LoopNest]:
     """From the last axis outwards, until the axes taken together are long."""
     for split in reversed(range(len(shape))):
         length, row = math.prod(shape[split:]), math.prod(shape[split + 1 :])
@@ -74,19 +74,19 @@ def _schedules(shape: tuple[int, ...], widest: int, register: int) -> Iterator[S
         periodic = math.lcm(row, register)
         for lanes in dict.fromkeys([power, periodic, length]):
             if lanes <= min(length, 3 * widest // 2):
-                yield Schedule(split, lanes)
+                yield LoopNest(split, lanes)
         if length >= 16 * widest:
             break
-    yield Schedule(len(shape), 1)
+    yield LoopNest(len(shape), 1)
 
 
-def _blocks(shape: tuple[int, ...]) -> Iterator[Schedule]:
+def _blocks(shape: tuple[int, ...]) -> Iterator[LoopNest]:
     for across in range(len(shape) - 1):
         if min(shape[across], shape[-1]) >= BLOCK_ROWS:
-            yield Schedule(len(shape) - 1, min(shape[-1], 8) // 4 * 4, across, BLOCK_ROWS)
+            yield LoopNest(len(shape) - 1, min(shape[-1], 8) // 4 * 4, across, BLOCK_ROWS)
 
 
-def _emit(frame: Frame, shape: tuple[int, ...], schedule: Schedule, body: Body) -> None:
+def _emit(frame: Frame, shape: tuple[int, ...], schedule: LoopNest, body: Body) -> None:
     b, outer, inner = frame.builder, shape[: schedule.split], shape[schedule.split :]
     row = math.prod(inner[1:])
     unit = row if schedule.lanes % row == 0 else 1

@@ -6,13 +6,13 @@ from itertools import chain
 
 import numpy as np
 
-from lowlite.codegen.builder import FAIR_COUNT
 from lowlite.codegen.frame import Frame
 from lowlite.codegen.kernels.epilogue import emit_epilogue
 from lowlite.codegen.kernels.register_tile import RegisterTile, block_bytes
-from lowlite.codegen.vector import any_not_finite
-from lowlite.compiler.plan import Position, flatten, unflatten
-from lowlite.compiler.tiles import ProductTile, Sweep, choose_sweep
+from lowlite.codegen.llvm.emitter import FAIR_COUNT
+from lowlite.codegen.llvm.vector import any_not_finite
+from lowlite.compiler.schedule.steps import Position, flatten, unflatten
+from lowlite.compiler.select.tiles import ProductTile, Sweep, choose_sweep
 from lowlite.ir import Dimension, Node, ceiling_divide, smaller
 
 

@@ -6,12 +6,12 @@ import numpy as np
 
 from lowlite import ir
 from lowlite.codegen import elementwise
-from lowlite.codegen.builder import INDEX
 from lowlite.codegen.expressions import Expressions
 from lowlite.codegen.frame import Frame
 from lowlite.codegen.kernels.general import emit_loops
-from lowlite.codegen.vector import Vector
-from lowlite.compiler.plan import Position, Store
+from lowlite.codegen.llvm.emitter import INDEX
+from lowlite.codegen.llvm.vector import Vector
+from lowlite.compiler.schedule.steps import Position, Store
 
 
 def emit_update_slice(frame: Frame, store: Store) -> None:

@@ -8,9 +8,9 @@ import numpy as np
 from lowlite.codegen.expressions import Expressions
 from lowlite.codegen.frame import Frame
 from lowlite.codegen.kernels.epilogue import emit_epilogue
-from lowlite.codegen.vector import Vector, any_not_finite, lane_sums
-from lowlite.compiler.machine_primitives import WINOGRAD_SCALES
-from lowlite.compiler.plan import Position, flatten, unflatten
+from lowlite.codegen.llvm.vector import Vector, any_not_finite, lane_sums
+from lowlite.compiler.schedule.steps import Position, flatten, unflatten
+from lowlite.compiler.select.primitives import WINOGRAD_SCALES
 from lowlite.ir import Dimension, Node, ceiling_divide
 
 Line = Sequence[Vector]

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from lowlite.codegen.isa.portable import ROUNDING_BIAS
+from lowlite.codegen.llvm.vector import Vector
 from lowlite.codegen.maths.parts import (
     at_least,
     at_most,
@@ -17,7 +18,6 @@ from lowlite.codegen.maths.parts import (
     polynomial,
     with_edges_of_log,
 )
-from lowlite.codegen.vector import Vector
 
 # ln 2 in two parts; the first has so few bits that its product with an exponent is exact.
 LN2_HIGH = 355 / 512

@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from lowlite.codegen.llvm.vector import Vector
 from lowlite.codegen.maths.parts import (
     at_least,
     at_most,
@@ -15,7 +16,6 @@ from lowlite.codegen.maths.parts import (
     two_sum,
     with_edges_of_log,
 )
-from lowlite.codegen.vector import Vector
 
 # ln 2 in two parts; the first has 32 bits, so that its product with an exponent is exact.
 LN2_HIGH, LN2_LOW = 0.6931471803691238, 1.9082149292705877e-10

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from lowlite.codegen.vector import Vector
+from lowlite.codegen.llvm.vector import Vector
 
 
 def polynomial(x: Vector, coefficients: Sequence[float]) -> Vector:

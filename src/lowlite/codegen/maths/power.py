@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from lowlite.codegen.llvm.vector import Vector
 from lowlite.codegen.maths import float64
 from lowlite.codegen.maths.parts import signed_like, two_product
 from lowlite.codegen.maths.rounding import nearest
-from lowlite.codegen.vector import Vector
 
 
 def _of_positive(x: Vector, y: Vector) -> Vector:

@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from lowlite.codegen.llvm.vector import Vector
 from lowlite.codegen.maths.parts import bits_of, signed_like
-from lowlite.codegen.vector import Vector
 
 
 def nearest(x: Vector) -> Vector:

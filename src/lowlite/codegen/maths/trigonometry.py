@@ -6,9 +6,9 @@ from functools import cache
 
 import numpy as np
 
+from lowlite.codegen.llvm.vector import Vector
 from lowlite.codegen.maths.parts import bits_of, halves, polynomial, signed_like, two_sum
 from lowlite.codegen.maths.rounding import nearest
-from lowlite.codegen.vector import Vector
 
 PIECE_BITS = 26  # so that a piece times a float32, or times half of a float64, is exact
 PIECE_SCALE = 2**200  # keeps the last pieces among the normal numbers

@@ -8,10 +8,10 @@ import numpy as np
 from lowlite import ir
 from lowlite.codegen.isa import INSTRUCTION_SETS
 from lowlite.codegen.standalone import build_standalone
-from lowlite.codegen.target import Target
 from lowlite.errors import InputError, UnsupportedError
 from lowlite.export.object import interface
 from lowlite.export.object.interface import Port
+from lowlite.machines.cpus import Cpu
 
 __all__ = ["Port", "check_prefix", "translate"]
 
@@ -25,7 +25,7 @@ def check_prefix(prefix: str) -> None:
 
 def translate(
     program: ir.Program,
-    target: Target,
+    target: Cpu,
     prefix: str,
     inputs: Sequence[Port],
     outputs: Sequence[Port],

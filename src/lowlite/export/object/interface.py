@@ -9,8 +9,8 @@ from string import Template
 
 import numpy as np
 
-from lowlite.codegen.artifact import Artifact, Slot
-from lowlite.compiler.arena import ALIGNMENT
+from lowlite.compiler.memory.arena import ALIGNMENT
+from lowlite.runtime.artifact import Artifact, Slot
 
 LONGEST_NAME = 40
 # Other types are integers. A 16-bit float is its bits, and a complex number is two parts.

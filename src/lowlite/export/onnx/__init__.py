@@ -6,7 +6,7 @@ from onnx import helper
 from lowlite import ir
 from lowlite.export.onnx import composites, control, indexing, products, reductions  # noqa: F401
 from lowlite.export.onnx.graph import Graph
-from lowlite.export.onnx.scope import Scope, Tensor, natural
+from lowlite.export.onnx.scope import OnnxTranslator, Tensor, natural
 from lowlite.export.translator import check_interface
 from lowlite.version import __version__
 
@@ -23,7 +23,7 @@ def translate(program: ir.Program, exact: bool) -> onnx.ModelProto:
     wanted = [name or "output" for name in program.output_names] + [f"next_{x}" for x in states]
     outputs = [graph.names.claim(name) for name in wanted]
 
-    scope = Scope(graph, exact)
+    scope = OnnxTranslator(graph, exact)
     for x, name in zip(program.parameters, inputs, strict=True):
         scope.bind(x, Tensor(name, natural(x.rank)))
     for x, name in zip(program.results, outputs, strict=True):

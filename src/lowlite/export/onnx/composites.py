@@ -6,18 +6,20 @@ from typing import Any
 import numpy as np
 
 from lowlite import ir
-from lowlite.export.onnx.scope import Scope, channels_first, form, permuted, rule
+from lowlite.export.onnx.scope import OnnxTranslator, channels_first, form, permuted, rule
 
 _ACTIVATIONS = {"elu": "Elu", "gelu": "Gelu", "hard_swish": "HardSwish", "leaky_relu": "LeakyRelu"}
 
 
 @rule("composite")
-def inline(scope: Scope, node: ir.Node, *operands: ir.Value) -> Sequence[ir.Value]:
+def inline(scope: OnnxTranslator, node: ir.Node, *operands: ir.Value) -> Sequence[ir.Value]:
     return ir.inline(node.regions[0], operands)
 
 
 @form(*_ACTIVATIONS)
-def activation(scope: Scope, node: ir.Node, x: ir.Value, **options: Any) -> ir.Value | None:
+def activation(
+    scope: OnnxTranslator, node: ir.Node, x: ir.Value, **options: Any
+) -> ir.Value | None:
     if "approximate" in options:
         options["approximate"] = "tanh" if options["approximate"] else "none"
     operator = _ACTIVATIONS[node["name"]]
@@ -25,13 +27,13 @@ def activation(scope: Scope, node: ir.Node, x: ir.Value, **options: Any) -> ir.V
 
 
 @form("prelu")
-def prelu(scope: Scope, node: ir.Node, x: ir.Value, slope: ir.Value) -> ir.Value | None:
+def prelu(scope: OnnxTranslator, node: ir.Node, x: ir.Value, slope: ir.Value) -> ir.Value | None:
     fits = x.dtype == np.float32 and x.shape == node.result.shape
     return scope.elementwise("PRelu", x, slope) if fits else None
 
 
 @form("softmax", "log_softmax")
-def softmax(scope: Scope, node: ir.Node, x: ir.Value, beta: float) -> ir.Value | None:
+def softmax(scope: OnnxTranslator, node: ir.Node, x: ir.Value, beta: float) -> ir.Value | None:
     """A huge beta would overflow, unless the maximum came off first."""
     if not 0 < beta < 2**16:
         return None
@@ -43,7 +45,7 @@ def softmax(scope: Scope, node: ir.Node, x: ir.Value, beta: float) -> ir.Value |
 
 @form("local_response_normalization")
 def local_response_normalization(
-    scope: Scope, node: ir.Node, x: ir.Value, radius: ir.Dimension, **terms: float
+    scope: OnnxTranslator, node: ir.Node, x: ir.Value, radius: ir.Dimension, **terms: float
 ) -> ir.Value | None:
     fits = x.dtype == np.float32 and x.rank == 4 and isinstance(radius, int)
     if not (fits and terms["alpha"] > 0 and terms["beta"] > 0):
@@ -56,7 +58,7 @@ def local_response_normalization(
 # Resizing
 
 
-def _resized(scope: Scope, node: ir.Node, x: ir.Value, **attributes: str) -> ir.Value:
+def _resized(scope: OnnxTranslator, node: ir.Node, x: ir.Value, **attributes: str) -> ir.Value:
     """By factors where they are whole, since those do not mention the batch."""
     order, pairs = channels_first(4), [*zip(x.shape, node.result.shape, strict=True)]
     inputs: list[Any] = [None, scope.vector(permuted(node.result.shape, order))]
@@ -76,7 +78,9 @@ def _whole_factors(pairs: Sequence[tuple[Any, Any]]) -> list[int] | None:
 
 
 @form("resize_bilinear")
-def resize_bilinear(scope: Scope, node: ir.Node, x: ir.Value, **grid: Any) -> ir.Value | None:
+def resize_bilinear(
+    scope: OnnxTranslator, node: ir.Node, x: ir.Value, **grid: Any
+) -> ir.Value | None:
     if x.dtype != np.float32:
         return None
     mode = "half_pixel" if grid["half_pixel_centers"] else "asymmetric"
@@ -85,7 +89,9 @@ def resize_bilinear(scope: Scope, node: ir.Node, x: ir.Value, **grid: Any) -> ir
 
 
 @form("resize_nearest")
-def resize_nearest(scope: Scope, node: ir.Node, x: ir.Value, **grid: Any) -> ir.Value | None:
+def resize_nearest(
+    scope: OnnxTranslator, node: ir.Node, x: ir.Value, **grid: Any
+) -> ir.Value | None:
     """Only for powers of two. Elsewhere a runtime's float rounding could pick another pixel."""
     factors = _whole_factors([*zip(x.shape, node.result.shape, strict=True)])
     fits = x.dtype in (np.float32, np.int8, np.uint8) and not grid["align_corners"]
@@ -100,7 +106,7 @@ def resize_nearest(scope: Scope, node: ir.Node, x: ir.Value, **grid: Any) -> ir.
 
 @form("non_max_suppression")
 def non_max_suppression(
-    scope: Scope,
+    scope: OnnxTranslator,
     node: ir.Node,
     boxes: ir.Value,
     scores: ir.Value,

@@ -7,19 +7,19 @@ import numpy as np
 from lowlite import ir
 from lowlite.errors import UnsupportedError
 from lowlite.export.onnx.graph import Graph
-from lowlite.export.onnx.scope import Scope, Tensor, natural, rule
+from lowlite.export.onnx.scope import OnnxTranslator, Tensor, natural, rule
 from lowlite.ir.dimensions import symbols_in
 
 _TRUTH = ir.Type(np.dtype(bool), ())
 
 
 @rule("host")
-def host(scope: Scope, node: ir.Node, *operands: ir.Value) -> None:
+def host(scope: OnnxTranslator, node: ir.Node, *operands: ir.Value) -> None:
     raise UnsupportedError("it runs in Python, and has no form in ONNX")
 
 
 @rule("checked")
-def checked(scope: Scope, node: ir.Node, x: ir.Value, condition: ir.Value) -> ir.Value:
+def checked(scope: OnnxTranslator, node: ir.Node, x: ir.Value, condition: ir.Value) -> ir.Value:
     """ONNX has no assertion, but an index out of range stops a run, and names its node."""
     if scope.number(condition):
         return x
@@ -30,7 +30,7 @@ def checked(scope: Scope, node: ir.Node, x: ir.Value, condition: ir.Value) -> ir
 
 
 @rule("read_size")
-def read_size(scope: Scope, node: ir.Node, x: ir.Value) -> ir.Value:
+def read_size(scope: OnnxTranslator, node: ir.Node, x: ir.Value) -> ir.Value:
     (symbol,), wide = symbols_in(node["symbol"]), ir.convert(x, np.int64)
     inside = (wide >= symbol.low) & (wide <= symbol.high)
     x = ir.checked(x, inside, f"a size is outside {symbol.low}..{symbol.high}")
@@ -45,7 +45,9 @@ def _give(graph: Graph, names: Sequence[str], types: Sequence[ir.Type]) -> Graph
 
 
 @rule("branch")
-def branch(scope: Scope, node: ir.Node, index: ir.Value, *operands: ir.Value) -> list[ir.Value]:
+def branch(
+    scope: OnnxTranslator, node: ir.Node, index: ir.Value, *operands: ir.Value
+) -> list[ir.Value]:
     """An If for each region but the last, with the rest in its else branch."""
     arguments, types = [scope[x] for x in operands], node["types"]
     tests = [scope.read(ir.equal(index, n)) for n in range(len(node.regions) - 1)]
@@ -66,7 +68,7 @@ def branch(scope: Scope, node: ir.Node, index: ir.Value, *operands: ir.Value) ->
 
 
 @rule("loop")
-def loop(scope: Scope, node: ir.Node, *operands: ir.Value) -> list[ir.Value]:
+def loop(scope: OnnxTranslator, node: ir.Node, *operands: ir.Value) -> list[ir.Value]:
     """Loop tests before the first trip and at the end of each. What no trip changes is captured."""
     (condition, body), results = node.regions, list(operands)
     carried = [i for i, x in enumerate(body.inputs) if body.outputs[i] is not x]

@@ -6,9 +6,10 @@ import numpy as np
 
 from lowlite import ir
 from lowlite.errors import UnsupportedError
-from lowlite.export import bits, expansions
+from lowlite.export import bits
 from lowlite.export.onnx.graph import element_type
-from lowlite.export.onnx.scope import Scope, form, rule
+from lowlite.export.onnx.scope import OnnxTranslator, form, rule
+from lowlite.ir import expansions
 from lowlite.ir.primitives import ELEMENTWISE_FUNCTIONS
 
 OPERATORS = {
@@ -56,7 +57,7 @@ def ordered(x: ir.Value) -> ir.Value:
 
 
 @form(*(name for name in ELEMENTWISE_FUNCTIONS if name not in _LOGIC))
-def widen(scope: Scope, node: ir.Node, x: ir.Value, *others: ir.Value) -> ir.Value | None:
+def widen(scope: OnnxTranslator, node: ir.Node, x: ir.Value, *others: ir.Value) -> ir.Value | None:
     if x.dtype == np.uint64 and node.primitive in ("less", "less_equal"):
         return node.replace([*map(ordered, node.operands)]).result
     if x.dtype == np.uint64 and node.primitive == "abs":
@@ -66,7 +67,7 @@ def widen(scope: Scope, node: ir.Node, x: ir.Value, *others: ir.Value) -> ir.Val
 
 
 @form("minimum")
-def clip(scope: Scope, node: ir.Node, high: ir.Value, x: ir.Value) -> ir.Value | None:
+def clip(scope: OnnxTranslator, node: ir.Node, high: ir.Value, x: ir.Value) -> ir.Value | None:
     if x.node.primitive != "maximum" or x.dtype not in _CLIPPED:
         return None
     low, x = x.node.operands
@@ -76,31 +77,31 @@ def clip(scope: Scope, node: ir.Node, high: ir.Value, x: ir.Value) -> ir.Value |
 
 
 @form("maximum")
-def relu(scope: Scope, node: ir.Node, low: ir.Value, x: ir.Value) -> ir.Value | None:
+def relu(scope: OnnxTranslator, node: ir.Node, low: ir.Value, x: ir.Value) -> ir.Value | None:
     fits = x.dtype == np.float32 and scope.number(low) == 0
     return scope.elementwise("Relu", x) if fits else None
 
 
 @rule(*OPERATORS)
-def direct(scope: Scope, node: ir.Node, *operands: ir.Value) -> ir.Value:
+def direct(scope: OnnxTranslator, node: ir.Node, *operands: ir.Value) -> ir.Value:
     if node.primitive == "erf" and node.result.dtype == np.float64:
         raise UnsupportedError("ONNX Runtime has no erf in float64")
     return scope.elementwise(OPERATORS[node.primitive], *operands, dtype=node.result.dtype)
 
 
 @rule(*_LOGIC)
-def logic(scope: Scope, node: ir.Node, *operands: ir.Value) -> ir.Value:
+def logic(scope: OnnxTranslator, node: ir.Node, *operands: ir.Value) -> ir.Value:
     prefix = "" if node.result.dtype == bool else "Bitwise"
     return scope.elementwise(prefix + node.primitive.capitalize(), *operands)
 
 
 @rule("not_equal")
-def not_equal(scope: Scope, node: ir.Node, x: ir.Value, y: ir.Value) -> ir.Value:
+def not_equal(scope: OnnxTranslator, node: ir.Node, x: ir.Value, y: ir.Value) -> ir.Value:
     return ~ir.equal(x, y)
 
 
 @rule("maximum", "minimum")
-def extremum(scope: Scope, node: ir.Node, x: ir.Value, y: ir.Value) -> ir.Value:
+def extremum(scope: OnnxTranslator, node: ir.Node, x: ir.Value, y: ir.Value) -> ir.Value:
     """Max and Min keep a NaN of either operand, and ONNX Runtime's err on large int64 values."""
     first = scope.array(x)
     if x.dtype == np.int32 or (
@@ -111,19 +112,19 @@ def extremum(scope: Scope, node: ir.Node, x: ir.Value, y: ir.Value) -> ir.Value:
 
 
 @rule("divide")
-def divide(scope: Scope, node: ir.Node, x: ir.Value, y: ir.Value) -> ir.Value:
+def divide(scope: OnnxTranslator, node: ir.Node, x: ir.Value, y: ir.Value) -> ir.Value:
     divisor, plain = scope.array(y), partial(scope.elementwise, "Div")
     is_safe = ir.is_float(x.dtype) or (divisor is not None and (divisor > 0).all())
     return plain(x, y) if is_safe else expansions.total_quotient(x, y, plain)
 
 
 @rule("remainder")
-def remainder(scope: Scope, node: ir.Node, x: ir.Value, y: ir.Value) -> ir.Value:
+def remainder(scope: OnnxTranslator, node: ir.Node, x: ir.Value, y: ir.Value) -> ir.Value:
     return scope.elementwise("Mod", x, y, fmod=1) if ir.is_float(x.dtype) else x - x / y * y
 
 
 @rule("shift_left", "shift_right")
-def shift(scope: Scope, node: ir.Node, x: ir.Value, count: ir.Value) -> ir.Value:
+def shift(scope: OnnxTranslator, node: ir.Node, x: ir.Value, count: ir.Value) -> ir.Value:
     """BitShift is for unsigned types, and for counts below their width."""
     width, unsigned = 8 * x.dtype.itemsize, np.dtype(f"u{x.dtype.itemsize}")
     direction, counts = node.primitive.removeprefix("shift_").upper(), scope.array(count)
@@ -139,12 +140,14 @@ def shift(scope: Scope, node: ir.Node, x: ir.Value, count: ir.Value) -> ir.Value
 
 
 @rule("atan2")
-def atan2(scope: Scope, node: ir.Node, y: ir.Value, x: ir.Value) -> ir.Value:
+def atan2(scope: OnnxTranslator, node: ir.Node, y: ir.Value, x: ir.Value) -> ir.Value:
     return expansions.atan2(y, x, partial(scope.elementwise, "Atan"))
 
 
 @rule("select")
-def select(scope: Scope, node: ir.Node, condition: ir.Value, x: ir.Value, y: ir.Value) -> ir.Value:
+def select(
+    scope: OnnxTranslator, node: ir.Node, condition: ir.Value, x: ir.Value, y: ir.Value
+) -> ir.Value:
     if x.dtype == bool:
         return (condition & x) | (~condition & y)
     wide = in_working_type(node, x.dtype)
@@ -152,7 +155,7 @@ def select(scope: Scope, node: ir.Node, condition: ir.Value, x: ir.Value, y: ir.
 
 
 @rule("convert")
-def convert(scope: Scope, node: ir.Node, x: ir.Value) -> ir.Value:
+def convert(scope: OnnxTranslator, node: ir.Node, x: ir.Value) -> ir.Value:
     dtype = node["dtype"]
     cast = partial(scope.elementwise, "Cast", dtype=dtype, to=element_type(dtype))
     if ir.is_float(x.dtype) and ir.is_integer(dtype):
@@ -161,19 +164,19 @@ def convert(scope: Scope, node: ir.Node, x: ir.Value) -> ir.Value:
 
 
 @rule("bitcast")
-def bitcast(scope: Scope, node: ir.Node, x: ir.Value) -> ir.Value:
+def bitcast(scope: OnnxTranslator, node: ir.Node, x: ir.Value) -> ir.Value:
     if ir.is_float(x.dtype):
         x = ir.checked(x, ir.equal(x, x), "ONNX cannot read the bits of a NaN")
     return bits.bitcast(x, node["dtype"])
 
 
 @rule("requantize")
-def requantize(scope: Scope, node: ir.Node, x: ir.Value) -> ir.Value:
+def requantize(scope: OnnxTranslator, node: ir.Node, x: ir.Value) -> ir.Value:
     return expansions.requantize(node)
 
 
 @rule("lookup")
-def lookup(scope: Scope, node: ir.Node, x: ir.Value) -> ir.Value:
+def lookup(scope: OnnxTranslator, node: ir.Node, x: ir.Value) -> ir.Value:
     table, index = expansions.lookup(node)
     order = scope[index].order
     return scope.value(scope.emit("Gather", table, scope[index].name), node.result.type, order)

@@ -6,21 +6,21 @@ import numpy as np
 
 from lowlite import ir
 from lowlite.errors import UnsupportedError
-from lowlite.export import expansions
 from lowlite.export.onnx.elementwise import in_working_type, ordered
-from lowlite.export.onnx.scope import Order, Scope, channels_first, form, permuted, rule
+from lowlite.export.onnx.scope import OnnxTranslator, Order, channels_first, form, permuted, rule
+from lowlite.ir import expansions
 
 _REDUCTIONS = {"add": "add", "multiply": "mul", "maximum": "max", "minimum": "min"}
 
 
 @rule("size")
-def size(scope: Scope, node: ir.Node) -> ir.Value:
+def size(scope: OnnxTranslator, node: ir.Node) -> ir.Value:
     vector = scope.value(scope.vector([node["size"]]), ir.Type(np.dtype(np.int64), (1,)))
     return ir.convert(ir.reshape(vector, ()), node["dtype"])
 
 
 @rule("iota")
-def iota(scope: Scope, node: ir.Node) -> ir.Value:
+def iota(scope: OnnxTranslator, node: ir.Node) -> ir.Value:
     shape, axis = node["shape"], node["axis"]
     counts = scope.emit("Range", np.int32(0), ir.constant(shape[axis], np.int32), np.int32(1))
     line = ir.convert(
@@ -30,13 +30,13 @@ def iota(scope: Scope, node: ir.Node) -> ir.Value:
 
 
 @rule("transpose")
-def transpose(scope: Scope, node: ir.Node, x: ir.Value) -> ir.Value:
+def transpose(scope: OnnxTranslator, node: ir.Node, x: ir.Value) -> ir.Value:
     order = tuple(map(node["order"].index, scope[x].order))
     return scope.value(scope[x].name, node.result.type, order)
 
 
 @rule("reshape")
-def reshape(scope: Scope, node: ir.Node, x: ir.Value) -> ir.Value:
+def reshape(scope: OnnxTranslator, node: ir.Node, x: ir.Value) -> ir.Value:
     order = _surviving_order(x.shape, scope[x].order, node["shape"])
     if order is None:
         return scope.value(scope.reshaped(scope.read(x), node["shape"]), node.result.type)
@@ -46,7 +46,7 @@ def reshape(scope: Scope, node: ir.Node, x: ir.Value) -> ir.Value:
 
 
 @form("reshape")
-def shuffle_blocks(scope: Scope, node: ir.Node, x: ir.Value) -> ir.Value | None:
+def shuffle_blocks(scope: OnnxTranslator, node: ir.Node, x: ir.Value) -> ir.Value | None:
     """Images cut into five axes, with a block's rows and the columns swapped, and joined again."""
     if x.node.primitive != "transpose" or x.node["order"] != (0, 1, 3, 2, 4):
         return None
@@ -100,7 +100,7 @@ def _volume(shape: ir.Shape, axes: Sequence[int]) -> ir.Dimension:
 
 
 @rule("broadcast")
-def broadcast(scope: Scope, node: ir.Node, x: ir.Value) -> ir.Value:
+def broadcast(scope: OnnxTranslator, node: ir.Node, x: ir.Value) -> ir.Value:
     if x.dtype.name == "bfloat16":
         return expansions.widened(node, x.dtype, np.float32)
     order = scope.order_for(node["shape"], [x])
@@ -109,7 +109,7 @@ def broadcast(scope: Scope, node: ir.Node, x: ir.Value) -> ir.Value:
 
 
 @rule("slice")
-def slice_(scope: Scope, node: ir.Node, x: ir.Value) -> ir.Value:
+def slice_(scope: OnnxTranslator, node: ir.Node, x: ir.Value) -> ir.Value:
     spans = []
     for axis, (start, count, stride) in enumerate(
         zip(node["starts"], node["sizes"], node["strides"], strict=True)
@@ -122,7 +122,9 @@ def slice_(scope: Scope, node: ir.Node, x: ir.Value) -> ir.Value:
     return _sliced(scope, x, spans, node.result.shape)
 
 
-def _sliced(scope: Scope, x: ir.Value, spans: Sequence[tuple], shape: ir.Shape) -> ir.Value:
+def _sliced(
+    scope: OnnxTranslator, x: ir.Value, spans: Sequence[tuple], shape: ir.Shape
+) -> ir.Value:
     """Each span is an axis, a start, an end and a stride."""
     if not spans:
         return x
@@ -132,7 +134,7 @@ def _sliced(scope: Scope, x: ir.Value, spans: Sequence[tuple], shape: ir.Shape) 
 
 
 @rule("pad")
-def pad(scope: Scope, node: ir.Node, x: ir.Value, fill: ir.Value) -> ir.Value:
+def pad(scope: OnnxTranslator, node: ir.Node, x: ir.Value, fill: ir.Value) -> ir.Value:
     if set(node["dilations"]) != {1}:
         return ir.pad(expansions.dilate(x, fill, node["dilations"]), node["padding"], fill)
     if x.dtype not in (np.int8, np.uint8) and (wide := in_working_type(node, x.dtype)):
@@ -144,7 +146,7 @@ def pad(scope: Scope, node: ir.Node, x: ir.Value, fill: ir.Value) -> ir.Value:
 
 
 @rule("concatenate")
-def concatenate(scope: Scope, node: ir.Node, *parts: ir.Value) -> ir.Value:
+def concatenate(scope: OnnxTranslator, node: ir.Node, *parts: ir.Value) -> ir.Value:
     order = scope.order_for(node.result.shape, parts)
     names = (scope.read(x, order) for x in parts)
     joined = scope.emit("Concat", *names, axis=order.index(node["axis"]))
@@ -152,7 +154,7 @@ def concatenate(scope: Scope, node: ir.Node, *parts: ir.Value) -> ir.Value:
 
 
 @rule("dynamic_slice")
-def dynamic_slice(scope: Scope, node: ir.Node, x: ir.Value, *starts: ir.Value) -> ir.Value:
+def dynamic_slice(scope: OnnxTranslator, node: ir.Node, x: ir.Value, *starts: ir.Value) -> ir.Value:
     spans = []
     for axis, (limit, count) in enumerate(zip(x.shape, node["sizes"], strict=True)):
         if count != limit:
@@ -163,7 +165,7 @@ def dynamic_slice(scope: Scope, node: ir.Node, x: ir.Value, *starts: ir.Value) -
 
 @rule("update_slice")
 def update_slice(
-    scope: Scope, node: ir.Node, x: ir.Value, update: ir.Value, *starts: ir.Value
+    scope: OnnxTranslator, node: ir.Node, x: ir.Value, update: ir.Value, *starts: ir.Value
 ) -> ir.Value:
     """Along the first axis that it does not fill: what is before it, its slab, what is after."""
     axis = next((a for a in range(x.rank) if x.shape[a] != update.shape[a]), None)
@@ -182,7 +184,7 @@ def update_slice(
 
 
 @rule("gather")
-def gather(scope: Scope, node: ir.Node, x: ir.Value, *indices: ir.Value) -> ir.Value:
+def gather(scope: OnnxTranslator, node: ir.Node, x: ir.Value, *indices: ir.Value) -> ir.Value:
     axis, end = node["axis"], node["axis"] + len(indices)
     index = expansions.flat_index(indices, x.shape[axis:end])
     x = ir.reshape(x, (*x.shape[:axis], ir.product(x.shape[axis:end]), *x.shape[end:]))
@@ -195,7 +197,7 @@ def gather(scope: Scope, node: ir.Node, x: ir.Value, *indices: ir.Value) -> ir.V
 
 @rule("scatter")
 def scatter(
-    scope: Scope, node: ir.Node, x: ir.Value, updates: ir.Value, *indices: ir.Value
+    scope: OnnxTranslator, node: ir.Node, x: ir.Value, updates: ir.Value, *indices: ir.Value
 ) -> ir.Value:
     """On rows, with a spare one at the end for the updates that are out of range."""
     combiner, sizes, rest = node["combiner"], x.shape[: len(indices)], x.shape[len(indices) :]
@@ -225,7 +227,7 @@ def scatter(
 
 
 def _combined(
-    scope: Scope, table: ir.Value, updates: ir.Value, position: ir.Value, combiner: str
+    scope: OnnxTranslator, table: ir.Value, updates: ir.Value, position: ir.Value, combiner: str
 ) -> ir.Value:
     others = table.rank - 1
     padded = ir.pad(table, [(0, 1), *[(0, 0)] * others])

@@ -3,11 +3,11 @@
 import numpy as np
 
 from lowlite import ir
-from lowlite.export import expansions
 from lowlite.export.onnx import quantized
 from lowlite.export.onnx.elementwise import working_type
 from lowlite.export.onnx.quantized import BYTES
-from lowlite.export.onnx.scope import Input, Scope, channels_first, form, rule
+from lowlite.export.onnx.scope import Input, OnnxTranslator, channels_first, form, rule
+from lowlite.ir import expansions
 
 _PRODUCTS = ("contract", "convolution")
 
@@ -16,7 +16,7 @@ def _on_bytes(node: ir.Node) -> bool:
     return node["dtype"] == np.int32 and all(x.dtype in BYTES for x in node.operands)
 
 
-def _factors(scope: Scope, node: ir.Node) -> tuple[ir.Value, ir.Value]:
+def _factors(scope: OnnxTranslator, node: ir.Node) -> tuple[ir.Value, ir.Value]:
     """The operands. Where rows are flattened images, weights follow the pixels' order in memory."""
     x, weights = node.operands
     if node.primitive != "contract" or x.node.primitive != "reshape":
@@ -34,7 +34,7 @@ def _factors(scope: Scope, node: ir.Node) -> tuple[ir.Value, ir.Value]:
 
 
 @rule("contract")
-def contract(scope: Scope, node: ir.Node, *operands: ir.Value) -> ir.Value:
+def contract(scope: OnnxTranslator, node: ir.Node, *operands: ir.Value) -> ir.Value:
     (x, y), dtype = _factors(scope, node), node["dtype"]
     y = ir.move_axis(y, -1, -2)
     if _on_bytes(node):
@@ -69,7 +69,7 @@ def _filters(node: ir.Node) -> tuple[ir.Value, int]:
 
 
 def _convolve(
-    scope: Scope, node: ir.Node, x: ir.Value, *others: Input, dtype: type = np.float32
+    scope: OnnxTranslator, node: ir.Node, x: ir.Value, *others: Input, dtype: type = np.float32
 ) -> ir.Value:
     order, window = channels_first(x.rank), node.operands[1].shape[1:-1]
     before, after = zip(*node["padding"], strict=True)
@@ -93,7 +93,7 @@ def _standardized(node: ir.Node) -> ir.Node:
 
 
 @rule("convolution")
-def convolution(scope: Scope, node: ir.Node, x: ir.Value, weights: ir.Value) -> ir.Value:
+def convolution(scope: OnnxTranslator, node: ir.Node, x: ir.Value, weights: ir.Value) -> ir.Value:
     dtype = node["dtype"]
     if ir.is_float(dtype) and dtype.itemsize < 4:
         return ir.convert(expansions.contract_in(node, np.float32), dtype)
@@ -115,7 +115,7 @@ def _is_bias(total: ir.Value, bias: ir.Value) -> bool:
 
 @form("add")
 def convolution_with_bias(
-    scope: Scope, node: ir.Node, total: ir.Value, bias: ir.Value
+    scope: OnnxTranslator, node: ir.Node, total: ir.Value, bias: ir.Value
 ) -> ir.Value | None:
     fits = total.node.primitive == "convolution" and total.dtype == np.float32
     if not (fits and _is_bias(total, bias)):
@@ -125,12 +125,12 @@ def convolution_with_bias(
 
 
 @form(*_PRODUCTS)
-def sixteen_bits(scope: Scope, node: ir.Node, *operands: ir.Value) -> ir.Value | None:
+def sixteen_bits(scope: OnnxTranslator, node: ir.Node, *operands: ir.Value) -> ir.Value | None:
     return expansions.by_bytes(node)
 
 
 @form("requantize")
-def quantized_layer(scope: Scope, node: ir.Node, total: ir.Value) -> ir.Value | None:
+def quantized_layer(scope: OnnxTranslator, node: ir.Node, total: ir.Value) -> ir.Value | None:
     """A float Conv or Gemm between quantization nodes, which a runtime fuses into one kernel.
 
     The IR holds only the ratio of a layer's three scales. The weights' scale is that ratio, and

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from lowlite import ir
-from lowlite.export.onnx.scope import Scope, form
+from lowlite.export.onnx.scope import OnnxTranslator, form
 
 BYTES = (np.int8, np.uint8)
 
@@ -23,7 +23,7 @@ def _offset(dtype: np.dtype) -> int:
     return -int(np.iinfo(dtype).min)
 
 
-def _linear(scope: Scope, x: ir.Value, scale: Any, zero_point: np.generic) -> ir.Value:
+def _linear(scope: OnnxTranslator, x: ir.Value, scale: Any, zero_point: np.generic) -> ir.Value:
     """To stored values from real ones, or back."""
     parameters = ir.constant(scale, np.float32), ir.constant(zero_point)
     if ir.is_float(x.dtype):
@@ -31,7 +31,7 @@ def _linear(scope: Scope, x: ir.Value, scale: Any, zero_point: np.generic) -> ir
     return scope.elementwise("DequantizeLinear", x, *parameters, dtype=np.float32)
 
 
-def unsigned(scope: Scope, x: ir.Value, zero_point: int) -> tuple[ir.Value, np.uint8]:
+def unsigned(scope: OnnxTranslator, x: ir.Value, zero_point: int) -> tuple[ir.Value, np.uint8]:
     """The same steps as uint8, and their zero point."""
     point = np.uint8(zero_point + _offset(x.dtype))
     if x.dtype == np.uint8:
@@ -45,19 +45,21 @@ def unsigned(scope: Scope, x: ir.Value, zero_point: int) -> tuple[ir.Value, np.u
     return twin, point
 
 
-def dequantized(scope: Scope, x: ir.Value, scale: float, zero_point: int) -> ir.Value:
+def dequantized(scope: OnnxTranslator, x: ir.Value, scale: float, zero_point: int) -> ir.Value:
     stored, point = unsigned(scope, x, zero_point)
     return _linear(scope, stored, scale, point)
 
 
-def per_channel(scope: Scope, x: ir.Value, scale: np.ndarray, zero_point: Any, axis: int) -> str:
+def per_channel(
+    scope: OnnxTranslator, x: ir.Value, scale: np.ndarray, zero_point: Any, axis: int
+) -> str:
     """Dequantized weights or biases."""
     scales = scale.astype(np.float32).reshape(-1 if scale.size > 1 else ())
     points = np.full(scales.shape, zero_point, x.dtype)
     return scope.emit("DequantizeLinear", x, scales, points, axis=axis)
 
 
-def quantized(scope: Scope, node: ir.Node, real: ir.Value, scale: float) -> ir.Value:
+def quantized(scope: OnnxTranslator, node: ir.Node, real: ir.Value, scale: float) -> ir.Value:
     """The result of a `requantize` node, from real values in units of `scale`."""
     offset = _offset(node["dtype"])
     y = _linear(scope, real, scale, np.uint8(node["zero_point"] + offset))
@@ -76,7 +78,7 @@ def gives_bytes(node: ir.Node) -> bool:
 
 
 @form("requantize")
-def quantize(scope: Scope, node: ir.Node, x: ir.Value) -> ir.Value | None:
+def quantize(scope: OnnxTranslator, node: ir.Node, x: ir.Value) -> ir.Value | None:
     """QuantizeLinear divides, which can round a near tie the other way."""
     if not gives_bytes(node):
         return None
@@ -87,7 +89,7 @@ def quantize(scope: Scope, node: ir.Node, x: ir.Value) -> ir.Value | None:
 
 
 @form("multiply", "subtract")
-def dequantize(scope: Scope, node: ir.Node, x: ir.Value, y: ir.Value) -> ir.Value | None:
+def dequantize(scope: OnnxTranslator, node: ir.Node, x: ir.Value, y: ir.Value) -> ir.Value | None:
     """(float(stored) - zero point) * scale, of which either step may be missing."""
     inner, scale, zero_point = node, 1.0, 0.0
     if inner.primitive == "multiply":
@@ -104,7 +106,7 @@ def dequantize(scope: Scope, node: ir.Node, x: ir.Value, y: ir.Value) -> ir.Valu
 
 @form("weighted_sum")
 def weighted_sum(
-    scope: Scope, node: ir.Node, *terms: ir.Value, weights: tuple, zero_points: tuple
+    scope: OnnxTranslator, node: ir.Node, *terms: ir.Value, weights: tuple, zero_points: tuple
 ) -> ir.Value | None:
     scales = np.abs(weights)
     if terms[0].dtype not in BYTES or not is_scale(scales):

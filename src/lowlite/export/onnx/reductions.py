@@ -7,15 +7,15 @@ import numpy as np
 
 from lowlite import ir
 from lowlite.errors import UnsupportedError
-from lowlite.export import expansions
 from lowlite.export.onnx import quantized
 from lowlite.export.onnx.elementwise import in_working_type, ordered
-from lowlite.export.onnx.scope import Scope, channels_first, form, rule
+from lowlite.export.onnx.scope import OnnxTranslator, channels_first, form, rule
+from lowlite.ir import expansions
 
 _REDUCTIONS = {"add": "Sum", "multiply": "Prod", "maximum": "Max", "minimum": "Min"}
 
 
-def _along(scope: Scope, operator: str, x: ir.Value, axes: tuple[int, ...]) -> ir.Value:
+def _along(scope: OnnxTranslator, operator: str, x: ir.Value, axes: tuple[int, ...]) -> ir.Value:
     kept = [axis for axis in range(x.rank) if axis not in axes]
     order = scope[x].order
     name = scope.emit(operator, scope[x].name, scope.vector([*map(order.index, axes)]), keepdims=0)
@@ -24,7 +24,7 @@ def _along(scope: Scope, operator: str, x: ir.Value, axes: tuple[int, ...]) -> i
 
 
 @form("reduce", "scan", "reduce_window")
-def widen(scope: Scope, node: ir.Node, x: ir.Value) -> ir.Value | None:
+def widen(scope: OnnxTranslator, node: ir.Node, x: ir.Value) -> ir.Value | None:
     combiner = node["combiner"]
     if x.dtype == bool:
         combiner = {"and": "minimum", "or": "maximum"}.get(combiner, combiner)
@@ -37,7 +37,7 @@ def widen(scope: Scope, node: ir.Node, x: ir.Value) -> ir.Value | None:
 
 
 @rule("reduce")
-def reduce(scope: Scope, node: ir.Node, x: ir.Value) -> ir.Value:
+def reduce(scope: OnnxTranslator, node: ir.Node, x: ir.Value) -> ir.Value:
     """ONNX Runtime sums and multiplies integers as floats, which neither wrap nor keep all bits."""
     combiner, axes = node["combiner"], node["axes"]
     if ir.is_integer(x.dtype) and combiner == "add":
@@ -51,7 +51,7 @@ def reduce(scope: Scope, node: ir.Node, x: ir.Value) -> ir.Value:
 
 
 @form("divide")
-def mean(scope: Scope, node: ir.Node, total: ir.Value, count: ir.Value) -> ir.Value | None:
+def mean(scope: OnnxTranslator, node: ir.Node, total: ir.Value, count: ir.Value) -> ir.Value | None:
     inner = total.node.operands[0].node if total.node.primitive == "reshape" else total.node
     if inner.primitive != "reduce" or inner["combiner"] != "add" or total.dtype != np.float32:
         return None
@@ -64,7 +64,7 @@ def mean(scope: Scope, node: ir.Node, total: ir.Value, count: ir.Value) -> ir.Va
 
 
 @rule("scan")
-def scan(scope: Scope, node: ir.Node, x: ir.Value) -> ir.Value:
+def scan(scope: OnnxTranslator, node: ir.Node, x: ir.Value) -> ir.Value:
     combiner, axis = node["combiner"], node["axis"]
     if combiner != "add":
         return expansions.scan(x, combiner, axis)
@@ -84,7 +84,7 @@ def _keys(x: ir.Value, nan: float) -> ir.Value:
     return ir.select(ir.equal(x, x), ir.clamp(ir.convert(x, np.float64), -largest, largest), nan)
 
 
-def _top(scope: Scope, keys: ir.Value, count: ir.Dimension, largest: bool) -> ir.Value:
+def _top(scope: OnnxTranslator, keys: ir.Value, count: ir.Dimension, largest: bool) -> ir.Value:
     """TopK gives ties to the lower index."""
     _, indices = scope.emit_many("TopK", 2, keys, scope.vector([count]), largest=int(largest))
     type = ir.Type(np.dtype(np.int64), (*keys.shape[:-1], count))
@@ -92,17 +92,17 @@ def _top(scope: Scope, keys: ir.Value, count: ir.Dimension, largest: bool) -> ir
 
 
 @rule("argsort")
-def argsort(scope: Scope, node: ir.Node, x: ir.Value) -> ir.Value:
+def argsort(scope: OnnxTranslator, node: ir.Node, x: ir.Value) -> ir.Value:
     return _top(scope, _keys(x, np.inf), x.shape[-1], node["descending"])
 
 
 @form("top_k")
-def top_k(scope: Scope, node: ir.Node, x: ir.Value, k: int) -> ir.Value:
+def top_k(scope: OnnxTranslator, node: ir.Node, x: ir.Value, k: int) -> ir.Value:
     return _top(scope, _keys(x, -np.inf), k, largest=True)
 
 
 @form("arg_max", "arg_min")
-def arg_extreme(scope: Scope, node: ir.Node, x: ir.Value, axis: int) -> ir.Value | None:
+def arg_extreme(scope: OnnxTranslator, node: ir.Node, x: ir.Value, axis: int) -> ir.Value | None:
     if x.dtype.itemsize > 4 or x.dtype == np.uint32 or ir.bounds(x.shape[axis])[0] == 0:
         return None
     is_max = node["name"] == "arg_max"
@@ -117,7 +117,7 @@ def arg_extreme(scope: Scope, node: ir.Node, x: ir.Value, axis: int) -> ir.Value
 
 
 def _pooled(
-    scope: Scope, operator: str, x: ir.Value, pixels: ir.Shape, **attributes: Any
+    scope: OnnxTranslator, operator: str, x: ir.Value, pixels: ir.Shape, **attributes: Any
 ) -> ir.Value:
     name = scope.emit(operator, scope.read(x, channels_first(4)), **attributes)
     type = ir.Type(x.dtype, (x.shape[0], *pixels, x.shape[3]))
@@ -144,7 +144,7 @@ def _is_max_pool(node: ir.Node) -> bool:
 
 
 @rule("reduce_window")
-def reduce_window(scope: Scope, node: ir.Node, x: ir.Value) -> ir.Value:
+def reduce_window(scope: OnnxTranslator, node: ir.Node, x: ir.Value) -> ir.Value:
     if not all(isinstance(span, int) for span in node["window"]):
         raise UnsupportedError(f"its window of {list(node['window'])} is known only at run time")
     if not _is_max_pool(node):
@@ -156,7 +156,9 @@ def reduce_window(scope: Scope, node: ir.Node, x: ir.Value) -> ir.Value:
 
 
 @form("average_pool")
-def average_pool(scope: Scope, node: ir.Node, x: ir.Value, **pool: tuple) -> ir.Value | None:
+def average_pool(
+    scope: OnnxTranslator, node: ir.Node, x: ir.Value, **pool: tuple
+) -> ir.Value | None:
     is_quantized = x.dtype in quantized.BYTES and not scope.exact
     if not (is_quantized or x.dtype == np.float32) or not (geometry := _geometry(**pool)):
         return None

@@ -71,7 +71,7 @@ def permuted(items: Sequence[Any], order: Order) -> tuple[Any, ...]:
     return tuple(items[axis] for axis in order)
 
 
-class Scope(Translator[Tensor]):
+class OnnxTranslator(Translator[Tensor]):
     def __init__(self, graph: Graph, exact: bool) -> None:
         super().__init__()
         self.graph, self.exact = graph, exact
@@ -80,9 +80,9 @@ class Scope(Translator[Tensor]):
         self.unsigned: dict[ir.Value, ir.Value] = {}
         self.label = ""
 
-    def call(self, region: ir.Program, arguments: Sequence[Tensor], graph: Graph) -> Scope:
+    def call(self, region: ir.Program, arguments: Sequence[Tensor], graph: Graph) -> OnnxTranslator:
         """A scope in which to read a region's outputs."""
-        inner = Scope(graph, self.exact)
+        inner = OnnxTranslator(graph, self.exact)
         inner.sizes, inner.label = dict(self.sizes), self.label
         for x, tensor in zip(region.inputs, arguments, strict=True):
             inner.bind(x, tensor)

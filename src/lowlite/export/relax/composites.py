@@ -7,9 +7,9 @@ import numpy as np
 from tvm.relax import op
 
 from lowlite import ir
-from lowlite.export.expansions import without_nan
 from lowlite.export.relax.function import Expr, Function, rule
 from lowlite.export.relax.reductions import pool_attributes
+from lowlite.ir.expansions import without_nan
 
 
 def _normalized(operator: Any) -> Callable[..., Expr | None]:

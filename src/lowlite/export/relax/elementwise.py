@@ -6,8 +6,9 @@ import numpy as np
 from tvm.relax import op
 
 from lowlite import ir
-from lowlite.export import bits, expansions
+from lowlite.export import bits
 from lowlite.export.relax.function import Expr, Function, rule
+from lowlite.ir import expansions
 
 # Relax's maximum and minimum give their second operand for a NaN, as ours do.
 _OPERATORS = {

@@ -8,8 +8,8 @@ from tvm.relax import op
 
 from lowlite import ir
 from lowlite.errors import UnsupportedError
-from lowlite.export.expansions import clamped, flat_index, without_nan
 from lowlite.export.relax.function import Expr, Function, rule
+from lowlite.ir.expansions import clamped, flat_index, without_nan
 
 _SCATTER_MODES = {
     "replace": "update",

@@ -4,9 +4,9 @@ import numpy as np
 from tvm.relax import op
 
 from lowlite import ir
-from lowlite.export import expansions
 from lowlite.export.relax.function import Function, rule
 from lowlite.export.relax.reductions import never_empty
+from lowlite.ir import expansions
 from lowlite.ir.dimensions import symbols_in
 
 # By the number of spatial axes: the operator, and the names of those axes in a layout.

@@ -7,8 +7,8 @@ import numpy as np
 from tvm.relax import op
 
 from lowlite import ir
-from lowlite.export import expansions
 from lowlite.export.relax.function import Expr, Function, rule
+from lowlite.ir import expansions
 from lowlite.ir.dimensions import symbols_in
 from lowlite.ir.primitives import Padding
 

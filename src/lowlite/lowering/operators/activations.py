@@ -12,9 +12,8 @@ import numpy as np
 
 from lowlite import ir
 from lowlite.ir.fixed_point import single_rounding
-from lowlite.lowering import q15, tables
-from lowlite.lowering.operation import Operand, Operation, Slot, lowers
-from lowlite.lowering.quantization import (
+from lowlite.lowering.numerics import q15, tables
+from lowlite.lowering.numerics.quantization import (
     activate,
     centred,
     change_scale,
@@ -24,7 +23,8 @@ from lowlite.lowering.quantization import (
     store,
     tabulate,
 )
-from lowlite.lowering.special_functions import expm1_by_tanh
+from lowlite.lowering.numerics.special_functions import expm1_by_tanh
+from lowlite.lowering.operation import Format, Operand, Operation, lowers
 
 
 @lowers("RELU", "RELU6", "RELU_N1_TO_1", "RELU_0_TO_1")
@@ -81,7 +81,7 @@ def hard_swish(op: Operation, x: Operand) -> ir.Value:
     return rescale(function(centred(x, np.float32), x.scale), scale, op.output)
 
 
-def _hard_swish_in_16_bits(x: Slot, output: Slot, stored: np.ndarray) -> np.ndarray:
+def _hard_swish_in_16_bits(x: Format, output: Format, stored: np.ndarray) -> np.ndarray:
     """LiteRT's kernel: the input on the output's scale, times a gate that is a 15-bit fraction."""
 
     def multiplier_and_exponent(scale: np.float32) -> tuple[int, int]:
@@ -131,7 +131,7 @@ def _leak(x: ir.Value, slope: ir.Value | float) -> ir.Value:
     return ir.select(x < 0, x * slope, x)
 
 
-def _by_sign(steps: ir.Value, below: ir.Value, x: Slot, output: Slot) -> ir.Value:
+def _by_sign(steps: ir.Value, below: ir.Value, x: Format, output: Format) -> ir.Value:
     """The input's `steps` on the output's scale, or where they are negative, `below`."""
     above = ir.requantize(steps, scale_ratio(output, x.scale), 0, np.int32, rounding="twice")
     return store(ir.select(steps < 0, below, above), output)

@@ -6,9 +6,8 @@ from functools import reduce
 import numpy as np
 
 from lowlite import ir
-from lowlite.lowering import complex_numbers, q15
-from lowlite.lowering.operation import Operand, Operation, lowers
-from lowlite.lowering.quantization import (
+from lowlite.lowering.numerics import complex_numbers, q15
+from lowlite.lowering.numerics.quantization import (
     activate,
     centred,
     in_float64,
@@ -19,7 +18,8 @@ from lowlite.lowering.quantization import (
     scale_ratio,
     store,
 )
-from lowlite.lowering.tables import power_of_two
+from lowlite.lowering.numerics.tables import power_of_two
+from lowlite.lowering.operation import Operand, Operation, lowers
 
 # If a step of an 8-bit term is worth more steps of a sum, float32's rounding shows in the sum.
 _LARGEST_FLOAT32_GAIN = 2**13

@@ -3,9 +3,13 @@
 import numpy as np
 
 from lowlite import ir
-from lowlite.lowering import complex_numbers, quantization
+from lowlite.lowering.numerics import complex_numbers, quantization
+from lowlite.lowering.numerics.quantization import (
+    activation_limits,
+    along_quantized_axis,
+    round_half_away,
+)
 from lowlite.lowering.operation import Operand, Operation, lowers
-from lowlite.lowering.quantization import activation_limits, along_quantized_axis, round_half_away
 
 
 @lowers("QUANTIZE")

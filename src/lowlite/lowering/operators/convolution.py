@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from lowlite import ir
-from lowlite.lowering import products
+from lowlite.lowering.numerics import products
+from lowlite.lowering.numerics.products import FLOAT32, INT32
 from lowlite.lowering.operation import Operand, Operation, lowers
-from lowlite.lowering.products import FLOAT32, INT32
 from lowlite.lowering.windows import (
     Padding,
     check_images,

@@ -12,9 +12,9 @@ from lowlite.ir.primitives import may_match
 from lowlite.lowering.boxes import DROPPED, Boxes, best_of, columns, first_with, overlap, pick
 from lowlite.lowering.custom_options import integer_option, real_option
 from lowlite.lowering.indices import read_at, write_at
+from lowlite.lowering.numerics.quantization import dequantize
+from lowlite.lowering.numerics.tables import widened
 from lowlite.lowering.operation import OPTION_CHECKS, Operand, Operation, lowers
-from lowlite.lowering.quantization import dequantize
-from lowlite.lowering.tables import widened
 from lowlite.model import Operator
 from lowlite.model.annotated import POSTPROCESS
 

@@ -4,10 +4,10 @@ import numpy as np
 
 from lowlite import ir
 from lowlite.ir.fixed_point import multiplier_and_shift
-from lowlite.lowering import q31
+from lowlite.lowering.numerics import q31
+from lowlite.lowering.numerics.quantization import centred, is_scaled, rescale, store
 from lowlite.lowering.operation import Operand, Operation, lowers
 from lowlite.lowering.operators.arithmetic import finish, require_alike
-from lowlite.lowering.quantization import centred, is_scaled, rescale, store
 
 
 def unless_zero(divisor: ir.Value, result: ir.Value) -> ir.Value:

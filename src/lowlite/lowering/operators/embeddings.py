@@ -10,8 +10,8 @@ from lowlite.lowering.indices import (
     require_vector,
     scatter_sum,
 )
+from lowlite.lowering.numerics.quantization import dequantize
 from lowlite.lowering.operation import Operand, Operation, lowers
-from lowlite.lowering.quantization import dequantize
 from lowlite.model import Quantization
 
 

@@ -8,10 +8,10 @@ import numpy as np
 
 from lowlite import ir
 from lowlite.ir.primitives import may_match
-from lowlite.lowering import complex_numbers, tables
-from lowlite.lowering import special_functions as special
-from lowlite.lowering.complex_numbers import by_parts
 from lowlite.lowering.node_def import flex_attribute
+from lowlite.lowering.numerics import complex_numbers, tables
+from lowlite.lowering.numerics import special_functions as special
+from lowlite.lowering.numerics.complex_numbers import by_parts
 from lowlite.lowering.operation import Operand, Operation, flex, flex_name, lowers
 from lowlite.lowering.operators import arithmetic, division, logic, unary
 

@@ -19,7 +19,7 @@ from lowlite.lowering.operation import (
 )
 from lowlite.lowering.operators.reductions import running
 from lowlite.model import Operator
-from lowlite.model.options import complete_options
+from lowlite.model.format.options import complete_options
 
 _MASKS = {f"{name}_mask": 0 for name in ("begin", "end", "ellipsis", "new_axis", "shrink_axis")}
 

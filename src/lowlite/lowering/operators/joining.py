@@ -8,8 +8,8 @@ import numpy as np
 from lowlite import ir
 from lowlite.ir.primitives import may_equal
 from lowlite.lowering.indices import known_axis, size_vector
+from lowlite.lowering.numerics.quantization import centred, rescale, round_half_away, tabulate
 from lowlite.lowering.operation import Operand, Operation, lowers
-from lowlite.lowering.quantization import centred, rescale, round_half_away, tabulate
 
 
 @lowers("CONCATENATION")

@@ -6,9 +6,9 @@ from collections.abc import Callable
 import numpy as np
 
 from lowlite import ir
+from lowlite.lowering.numerics.quantization import centred, in_float64, is_scaled
 from lowlite.lowering.operation import Operand, Operation, lowers
 from lowlite.lowering.operators.arithmetic import in_units, require_alike
-from lowlite.lowering.quantization import centred, in_float64, is_scaled
 
 RELATIONS: dict[str, Callable[[ir.Value, ir.Value], ir.Value]] = {
     "EQUAL": ir.equal,

@@ -6,9 +6,9 @@ import numpy as np
 
 from lowlite import ir
 from lowlite.errors import UnsupportedError
-from lowlite.lowering import products
+from lowlite.lowering.numerics import products
 from lowlite.lowering.operation import Operand, Operation, lowers
-from lowlite.model.attributes import decode_attributes
+from lowlite.model.format.attributes import decode_attributes
 
 CENTRED_SPEC, PLAIN_SPEC = "cint2_fp32_int4_e8m0_drq", "int2_fp32_int4_e8m0_drq"
 

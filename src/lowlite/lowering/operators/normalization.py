@@ -3,9 +3,9 @@
 import numpy as np
 
 from lowlite import ir
-from lowlite.lowering import q31
+from lowlite.lowering.numerics import q31
+from lowlite.lowering.numerics.quantization import activate, centred
 from lowlite.lowering.operation import Operand, Operation, lowers
-from lowlite.lowering.quantization import activate, centred
 
 SMALLEST_NORM = 1e-6
 

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from lowlite import ir
+from lowlite.lowering.numerics.quantization import activate, activation_limits
 from lowlite.lowering.operation import Operand, Operation, lowers
-from lowlite.lowering.quantization import activate, activation_limits
 from lowlite.lowering.windows import Padding, check_images, check_steps, padding_for
 
 

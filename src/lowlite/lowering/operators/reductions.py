@@ -7,10 +7,10 @@ import numpy as np
 
 from lowlite import ir
 from lowlite.ir.fixed_point import multiplier_and_shift
-from lowlite.lowering import q31
+from lowlite.lowering.numerics import q31
+from lowlite.lowering.numerics.quantization import activation_limits, centred, is_scaled, rescale
+from lowlite.lowering.numerics.tables import widened
 from lowlite.lowering.operation import Operand, Operation, lowers
-from lowlite.lowering.quantization import activation_limits, centred, is_scaled, rescale
-from lowlite.lowering.tables import widened
 
 COMBINERS = {
     "REDUCE_MAX": "maximum",

@@ -5,8 +5,8 @@ import math
 import numpy as np
 
 from lowlite import ir
-from lowlite.lowering import fourier
 from lowlite.lowering.custom_options import integer_option
+from lowlite.lowering.numerics import fourier
 from lowlite.lowering.operation import Operand, Operation, lowers
 
 _HADAMARD_BLOCK = 64

@@ -7,10 +7,10 @@ import numpy as np
 
 from lowlite import ir
 from lowlite.ir.fixed_point import multiplier_and_shift
-from lowlite.lowering import q31
-from lowlite.lowering.operation import Operand, Operation, Slot, lowers
-from lowlite.lowering.quantization import rescale
-from lowlite.lowering.tables import piecewise_linear
+from lowlite.lowering.numerics import q31
+from lowlite.lowering.numerics.quantization import rescale
+from lowlite.lowering.numerics.tables import piecewise_linear
+from lowlite.lowering.operation import Format, Operand, Operation, lowers
 
 
 @lowers("SOFTMAX")
@@ -31,7 +31,7 @@ def log_softmax(op: Operation, x: Operand) -> ir.Value:
     return _in_floats(op, x, "log_softmax", 1.0)
 
 
-def _has_8_bit_kernel(x: Slot, beta: float) -> bool:
+def _has_8_bit_kernel(x: Format, beta: float) -> bool:
     """The reference kernels stop at steps that are too fine for their 26 fraction bits."""
     return x.dtype in (np.int8, np.uint8) and beta * x.scale >= 2**-26
 
@@ -77,7 +77,7 @@ class _Exponents:
         return ir.convert(ir.lookup(self.distances, entries), np.int64)
 
 
-def _softmax_8_bit(x: Operand, beta: float, output: Slot) -> ir.Value:
+def _softmax_8_bit(x: Operand, beta: float, output: Format) -> ir.Value:
     """The output's type alone decides its scale: its whole range spans 0 to 1."""
     ir.require(output.dtype in (x.dtype, np.int16), f"it cannot turn {x.dtype} into {output.dtype}")
     exponents, limits = _Exponents(x, beta), np.iinfo(output.dtype)

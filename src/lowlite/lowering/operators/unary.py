@@ -5,9 +5,8 @@ from functools import partial
 import numpy as np
 
 from lowlite import ir
-from lowlite.lowering import q31, tables
-from lowlite.lowering.operation import Operand, Operation, Slot, lowers
-from lowlite.lowering.quantization import (
+from lowlite.lowering.numerics import q31, tables
+from lowlite.lowering.numerics.quantization import (
     activation_limits,
     centred,
     is_scaled,
@@ -16,6 +15,7 @@ from lowlite.lowering.quantization import (
     scale_ratio,
     tabulate,
 )
+from lowlite.lowering.operation import Format, Operand, Operation, lowers
 
 
 @lowers("CEIL", "COS", "EXP", "FLOOR", "ROUND", "SIN")
@@ -87,7 +87,7 @@ def reciprocal_square_root(op: Operation, x: Operand) -> ir.Value:
     return _unless_negative(x, result)
 
 
-def _root_in_20_bits(x: Slot, output: Slot, stored: np.ndarray) -> np.ndarray:
+def _root_in_20_bits(x: Format, output: Format, stored: np.ndarray) -> np.ndarray:
     """LiteRT's 8-bit kernel: 1 / sqrt(steps) with 20 fraction bits, then rescaled."""
     steps = stored - x.zero_point
     multiplier, shift = q31.inverse_square_root(ir.constant(steps))
@@ -97,7 +97,7 @@ def _root_in_20_bits(x: Slot, output: Slot, stored: np.ndarray) -> np.ndarray:
     return np.where(steps > 0, table, np.inf)
 
 
-def _real_limits(output: Slot) -> np.ndarray:
+def _real_limits(output: Format) -> np.ndarray:
     with np.errstate(over="ignore"):
         return tables.real_values(np.array(activation_limits(output)), output)
 

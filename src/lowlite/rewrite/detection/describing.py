@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 from lowlite.errors import ModelError
 from lowlite.model import Model, Tensor, metadata, pictures, ultralytics
-from lowlite.model.decoder import Record, Variant
+from lowlite.model.format.decoder import Record, Variant
 from lowlite.model.pictures import Framing, PixelRange
 from lowlite.rewrite.detection import candidates, heads, mediapipe
 

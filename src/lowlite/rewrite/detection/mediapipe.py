@@ -6,7 +6,7 @@ import numpy as np
 
 from lowlite.errors import ModelError
 from lowlite.model import metadata
-from lowlite.model.decoder import Decoder, Record
+from lowlite.model.format.decoder import Decoder, Record
 
 ENTRY = "DETECTOR_METADATA"
 

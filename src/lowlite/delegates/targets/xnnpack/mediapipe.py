@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from lowlite.delegates.nodes import Node
 from lowlite.delegates.rules import rule
-from lowlite.model.schema import ENUMS
+from lowlite.model.format.schema import ENUMS
 
 TRANSPOSED_CONVOLUTION = "CUSTOM:Convolution2DTransposeBias"
 POOLING = "CUSTOM:MaxPoolingWithArgmax2D"

@@ -1,0 +1,138 @@
+"""A model as a plain function of arrays."""
+
+import threading
+import weakref
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from lowlite.errors import InputError
+from lowlite.jit.arguments import as_array, check_threads, shape_error, typed_array
+from lowlite.jit.library import Library
+from lowlite.jit.session import PreparationError, Session
+from lowlite.jit.source import Source
+from lowlite.model import ModelSource, Tensor
+from lowlite.model.storage import storage_dtype
+from lowlite.system.forks import after_fork, delaying_forks
+
+
+def compile(model: ModelSource, threads: int | None = None, exact: bool = False) -> "Function":
+    """The model as a function: arrays in, by position or by name, and an array or a tuple out.
+
+    With `exact`, integer results are bit for bit those of LiteRT's reference kernels.
+    """
+    check_threads(threads, "threads")
+    function = Function(_library(model, exact, threads))
+    function._prepare()
+    return function
+
+
+def _library(model: ModelSource, exact: bool, threads: int | None) -> Library:
+    with delaying_forks():
+        return Library(Source(model), bool(exact), threads)
+
+
+class Function:
+    """Variables carry over from call to call, and into pickles. Threads take turns."""
+
+    __module__ = "lowlite"  # which pickles record
+
+    def __init__(self, library: Library) -> None:
+        self._session = Session(library)
+        self._runner = self._session.runner(0)
+        self._lock = threading.Lock()
+        _FUNCTIONS.add(self)
+        self._names = {tensor.name: tensor for tensor in self._runner.graph.inputs}
+        for signature in self._session.model.signatures:
+            self._names |= signature.inputs if signature.graph == 0 else {}
+
+    def _prepare(self) -> None:
+        """Compile now, unless the declared shapes are only placeholders."""
+        signatures = [x.shape_signature or () for x in self._runner.graph.inputs]
+        # An open first axis is usually a batch of 1, unless it is the only axis.
+        if not any(-1 in sizes[1:] or sizes == (-1,) for sizes in signatures):
+            self._runner.allocate()
+
+    def __call__(self, /, *by_position: ArrayLike, **by_name: ArrayLike) -> Any:
+        runner, arrays = self._runner, self._arrays(by_position, by_name)
+        with self._lock:
+            try:
+                runner.call(arrays)
+            except PreparationError as error:
+                raise _blamed_on_shapes(error, arrays) from None
+            outputs = tuple(runner.array(tensor).copy() for tensor in runner.graph.outputs)
+        return outputs[0] if len(outputs) == 1 else outputs
+
+    def _arrays(
+        self, by_position: Sequence[ArrayLike], by_name: dict[str, ArrayLike]
+    ) -> dict[Tensor, np.ndarray]:
+        inputs = self._runner.graph.inputs
+        given = dict(zip(inputs, by_position, strict=False))
+        given |= {self._names[name]: x for name, x in by_name.items() if name in self._names}
+        if len(by_position) + len(by_name) != len(inputs) or given.keys() != set(inputs):
+            named = f" and {sorted(by_name)}" if by_name else ""
+            raise InputError(
+                f"The model takes {[tensor.name for tensor in inputs]}, "
+                f"but was given {len(by_position)} by position{named}."
+            )
+        return {tensor: _as_input(value, tensor) for tensor, value in given.items()}
+
+    def __getstate__(self) -> tuple[Any, ...]:
+        session = self._session
+        with self._lock:
+            state = {key: array.copy() for key, array in session.state.items()}
+        return bytes(session.source.content), session.library.exact, session.library.threads, state
+
+    def __setstate__(self, pickled: tuple[Any, ...]) -> None:
+        content, exact, threads, state = pickled
+        Function.__init__(self, _library(content, exact, threads))
+        self._prepare()
+        self._session.state.update(state)
+
+
+_FUNCTIONS = weakref.WeakSet[Function]()
+
+
+@after_fork
+def _unlock() -> None:
+    """A call that another thread was making does not go on in the child."""
+    for function in _FUNCTIONS:
+        function._lock = threading.Lock()
+
+
+def has_state(function: Function) -> bool:
+    """Whether a call may depend on the calls before it."""
+    return bool(function._session.state)
+
+
+def _blamed_on_shapes(error: Exception, arrays: dict[Tensor, np.ndarray]) -> Exception:
+    for tensor, array in arrays.items():
+        if array.shape != tensor.shape:
+            return shape_error(tensor, tensor.shape, array.shape, f"It fails at {error}.")
+    return error
+
+
+def _as_input(value: ArrayLike, tensor: Tensor) -> np.ndarray:
+    if not hasattr(value, "dtype"):
+        value = _from_python(as_array(value, tensor), storage_dtype(tensor))
+    array = typed_array(value, tensor)
+    if array.shape != tensor.shape:
+        # Older converters mark no size as free, but a leading 1 is a batch all the same.
+        signature = tensor.shape_signature or tensor.shape
+        free = (-1, *signature[1:]) if len(signature) > 1 and signature[0] == 1 else signature
+        sizes = zip(free, array.shape, strict=False)
+        if array.ndim != len(free) or any(size not in (-1, given) for size, given in sizes):
+            advice = "Only a batch, or a size of -1, may differ."
+            raise shape_error(tensor, signature, array.shape, advice)
+    return array
+
+
+def _from_python(array: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    """Python's numbers have no width of their own, so they take the tensor's if it holds them."""
+    if array.dtype.kind not in "biuf" or dtype.kind == "O":
+        return array
+    with np.errstate(all="ignore"):
+        cast = array.astype(dtype)
+    return cast if dtype.kind not in "biu" or np.array_equal(cast, array) else array

@@ -1,0 +1,141 @@
+"""The public exports: lower a model with its sizes left open, then translate the program."""
+
+import contextlib
+import importlib.util
+import warnings
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, TypeVar
+
+import numpy as np
+
+from lowlite import ir
+from lowlite.errors import Error, UnsupportedError
+from lowlite.export.sizes import tied_shapes
+from lowlite.lowering import graph_of, lower_graph, symbolic_shapes
+from lowlite.lowering.regions import is_native
+from lowlite.model import Model, ModelSource, Tensor, load
+
+if TYPE_CHECKING:
+    import onnx
+    import tvm
+
+T = TypeVar("T")
+
+
+def to_onnx(
+    model: ModelSource, *, exact: bool = False, signature: str | None = None
+) -> "onnx.ModelProto":
+    """A model, or one of its signatures, as an ONNX model with the same inputs and outputs.
+
+    State follows them, and starts from its input's default. With `exact`, integer results are
+    those of LiteRT's reference kernels, at the price of the usual quantized forms.
+    """
+    _require_extra("onnx")
+    from lowlite.export.onnx import translate
+
+    return _export(model, lambda program: translate(program, exact), exact, signature)
+
+
+def to_relax(
+    model: ModelSource, *, exact: bool = False, signature: str | None = None
+) -> "tvm.IRModule":
+    """A model, or one of its signatures, as a TVM module whose `main` has its inputs and outputs.
+
+    With state, `main` is a first run. `step` takes and gives the state after the model's own
+    tensors, and `initial_state` gives its first value. With `exact`, integer results are those of
+    LiteRT's reference kernels.
+    """
+    _require_extra("tvm")
+    from lowlite.export.relax import translate
+
+    return _export(model, translate, exact, signature)
+
+
+def to_object(
+    source: ModelSource, cpu: str, prefix: str, *, exact: bool, signature: str | None
+) -> dict[str, bytes]:
+    """An object file, its header and an example, by name. Inputs have their declared shapes."""
+    from lowlite.export.object import Port, check_prefix, translate
+    from lowlite.machines.cpus import device_target
+
+    check_prefix(prefix)
+    target, model = device_target(cpu), load(source)
+    graph = model.graphs[number := graph_of(model, signature)]
+    program = lower_graph(model, [x.shape for x in graph.inputs], exact, graph=number)
+    _require_fixed_memory(program)
+    entries = [x for x in model.signatures if x.graph == number and signature in (None, x.key)]
+    names = {x: name for e in entries for name, x in (*e.inputs.items(), *e.outputs.items())}
+
+    def port(tensor: Tensor) -> Port:
+        name, steps = names.get(tensor, tensor.name), tensor.quantization
+        if steps is None or steps.scale.size != 1 or not np.isfinite(steps.scale).all():
+            return Port(name)
+        return Port(name, (steps.scale.item(), steps.zero_point.item()))
+
+    inputs, outputs = [*map(port, graph.inputs)], [*map(port, graph.outputs)]
+    return translate(program, target, prefix, inputs, outputs, flushes=not exact)
+
+
+def _require_fixed_memory(program: ir.Program) -> None:
+    def refuse(place: str, what: str) -> None:
+        raise UnsupportedError(
+            f"{place}: an object file has one fixed arena, and cannot hold {what}."
+        )
+
+    for node in program.nodes:
+        if not node.is_constant and not is_native(node):
+            has_text = any(x.dtype.kind == "O" for x in (*node.operands, *node.results))
+            is_host = has_text or node.primitive == "host"
+            what = "strings or hash tables" if is_host else "a shape that depends on the data"
+            refuse(", ".join(node.sources), what)
+    for state in program.states:
+        if state.update.type != state.parameter.type:
+            refuse(", ".join(state.update.node.sources), "a variable that changes its shape")
+    if any(x.dtype.kind == "O" for x in (*program.parameters, *program.results)):
+        refuse("An input or output", "strings")
+
+
+def _require_extra(name: str) -> None:
+    if importlib.util.find_spec(name) is None:
+        raise UnsupportedError(f"This export needs {name}: pip install 'lowlite[{name}]'")
+
+
+def _export(
+    source: ModelSource, translate: Callable[[ir.Program], T], exact: bool, signature: str | None
+) -> T:
+    """The translation that leaves the most sizes open. Fixing one is worth a warning."""
+    model = load(source)
+    graph = graph_of(model, signature)
+
+    def attempt(shapes: Sequence[ir.Shape]) -> T:
+        program = lower_graph(model, shapes, exact, graph=graph)
+        ir.verify(program)
+        return translate(program)
+
+    (shapes, *fallbacks), obstacle = _input_shapes(model, graph, exact), None
+    while True:
+        try:
+            result = attempt(shapes)
+            break
+        except Error as error:
+            if not fallbacks:
+                raise
+            (shapes, *fallbacks), obstacle = fallbacks, error
+    if obstacle:
+        fixed = ", ".join(str(list(shape)) for shape in shapes)
+        warnings.warn(f"The input shapes are fixed as {fixed}. {obstacle}", stacklevel=3)
+    return result
+
+
+def _input_shapes(model: Model, number: int, exact: bool) -> list[tuple[ir.Shape, ...]]:
+    """With every open size symbolic, with only the batch so, and as declared."""
+    graph = model.graphs[number]
+    free, declared = symbolic_shapes(graph), [tensor.shape for tensor in graph.inputs]
+    unknown = [size for shape in free for size in shape if isinstance(size, ir.Expression)]
+    if len(unknown) > 1:
+        # A first axis need not be a batch. Where it will not lower as another, it is taken for one.
+        with contextlib.suppress(Error):
+            apart = symbolic_shapes(graph, share_batch=False)
+            free = tied_shapes(lower_graph(model, apart, exact, graph=number))
+    batched = [(*a[:1], *b[1:]) for a, b in zip(free, declared, strict=True)]
+    return list(dict.fromkeys([tuple(free), tuple(batched), tuple(declared)]))

@@ -1,0 +1,1 @@
+"""Writing LLVM's text, and having LLVM compile it."""

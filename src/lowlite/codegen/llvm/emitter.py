@@ -1,0 +1,376 @@
+"""Writing one LLVM function: loops, memory, and index arithmetic.
+
+The builder shares equal instructions and lifts index arithmetic out of loops as it goes, so the
+code needs almost nothing from LLVM's optimizer.
+"""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from lowlite.codegen.llvm.vector import BOOL, Vector, element_type, literal, vector_type
+from lowlite.ir import Dimension, bounds, ceiling_divide, smaller, symbol
+from lowlite.ir.dimensions import LARGEST, Atom, Quotient, Symbol, terms_of
+
+INDEX = np.dtype(np.int64)
+FAIR_COUNT = 14  # iterations enough to divide about evenly among a few threads
+RARELY = ', !prof !{!"branch_weights", i32 1, i32 1000000}'
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Pointer:
+    name: str
+    depth: int = 0
+    is_read_only: bool = False
+
+
+@dataclass(frozen=True)
+class Share:
+    """One of several equal pieces of a kernel's work."""
+
+    piece: Vector
+    pieces: Vector
+
+
+@dataclass
+class _Scope:
+    """The body of a loop or a condition."""
+
+    trips: float = 1  # how often it runs, all enclosing loops counted
+    lines: list[str] = field(default_factory=list)
+    known: dict[Hashable, Any] = field(default_factory=dict)
+
+
+class Variable:
+    """A register that a loop updates."""
+
+    def __init__(self, builder: Emitter, initial: Vector) -> None:
+        self.builder, self.initial = builder, initial
+        self.slot = builder.fresh_name()
+        builder.scopes[0].lines.insert(0, f"{self.slot} = alloca {initial.type}")
+        self.value = initial
+
+    @property
+    def value(self) -> Vector:
+        initial = self.initial
+        return self.builder.effect(
+            f"load {initial.type}, ptr {self.slot}", initial.dtype, initial.lanes
+        )
+
+    @value.setter
+    def value(self, new: Vector) -> None:
+        self.builder.line(f"store {new.spread(self.initial.lanes)}, ptr {self.slot}")
+
+
+class Emitter:
+    def __init__(self, vector_bytes: int) -> None:
+        self.vector_bytes = vector_bytes
+        self.scopes = [_Scope()]
+        self.parameters: list[str] = []
+        self.declarations: dict[str, None] = {}
+        self.symbols: dict[str, Vector] = {}
+        self.cost = 0.0  # register-sized instructions that one call executes, roughly
+        self._numbers = itertools.count()
+
+    def text(self, returns: str = "") -> str:
+        """The definition from the parameter list on, so that equal functions have equal text."""
+        body = "\n".join([*self.scopes[0].lines, f"ret {returns or 'void'}"])
+        return f"({', '.join(self.parameters)}) #0 {{\n{body}\n}}\n"
+
+    # Instructions
+
+    def fresh_name(self) -> str:
+        return f"%v{next(self._numbers)}"
+
+    def line(self, text: str) -> None:
+        self.scopes[-1].lines.append(text)
+
+    def remembered(self, key: Hashable, compute: Callable[[], T], depth: int = -1) -> T:
+        """`compute()`, unless this scope or one around it has already done so for `key`."""
+        for scope in reversed(self.scopes):
+            if key in scope.known:
+                return scope.known[key]
+        result = self.scopes[depth].known[key] = compute()
+        return result
+
+    def _define(self, instruction: str, depth: int, size: int = 1) -> str:
+        name, scope = self.fresh_name(), self.scopes[depth]
+        scope.lines.append(f"{name} = {instruction}")
+        self.cost += scope.trips * ceiling_divide(size, self.vector_bytes)
+        return name
+
+    def effect(self, instruction: str, dtype: np.dtype, lanes: int = 1) -> Vector:
+        """An instruction that must stay where it is."""
+        depth = len(self.scopes) - 1
+        return Vector(self, self._define(instruction, depth, 0), dtype, lanes, depth)
+
+    def pure(self, instruction: str, dtype: np.dtype, lanes: int, *operands: Vector) -> Vector:
+        """Index arithmetic goes to the outermost scope that has its operands."""
+        may_trap = instruction.startswith(("sdiv", "srem"))
+        is_index = lanes == 1 and dtype == INDEX and operands and not may_trap
+        depth = max(x.depth for x in operands) if is_index else len(self.scopes) - 1
+
+        def define() -> tuple[str, int]:
+            is_free = instruction.startswith("bitcast")
+            size = 0 if is_free else 1 if "element" in instruction else lanes * dtype.itemsize
+            return self._define(instruction, depth, size), depth
+
+        name, defined_at = self.remembered(instruction, define, depth)
+        return Vector(self, name, dtype, lanes, defined_at)
+
+    def call(self, name: str, arguments: Sequence[Vector], dtype: DTypeLike, lanes: int) -> Vector:
+        """A pure intrinsic."""
+        result = vector_type(np.dtype(dtype), lanes)
+        self.declare(result, name, [x.type for x in arguments])
+        instruction = f"call {result} @{name}({', '.join(map(str, arguments))})"
+        return self.pure(instruction, np.dtype(dtype), lanes, *arguments)
+
+    def declare(self, result: str, name: str, parameters: Sequence[str]) -> None:
+        self.declarations[f"declare {result} @{name}({', '.join(parameters)})"] = None
+
+    def constant(self, number: Any, dtype: DTypeLike, lanes: int = 1) -> Vector:
+        """One number in every lane, or an array with one for each."""
+        array = np.asarray(number, dtype)
+        if array.size == 1:
+            return Vector(self, literal(array.reshape(())), array.dtype, 1).spread(lanes)
+        elements = ", ".join(f"{element_type(array.dtype)} {literal(x)}" for x in array)
+        return Vector(self, f"<{elements}>", array.dtype, len(array))
+
+    def variable(self, initial: Vector) -> Variable:
+        return Variable(self, initial)
+
+    def scratch(self, size: int) -> Pointer:
+        """`size` bytes of the stack."""
+        name = self.fresh_name()
+        self.scopes[0].lines.insert(0, f"{name} = alloca [{size} x i8], align {self.vector_bytes}")
+        return Pointer(name)
+
+    # Indices
+
+    def symbol(self, value: Vector, low: int = 0, high: int = LARGEST) -> Dimension:
+        """A run-time integer, known to lie in `low..high`, for use in index expressions."""
+        if low == high:
+            return low
+        name = f"x{len(self.symbols)}"
+        self.symbols[name] = value.convert(INDEX if value.lanes == 1 else np.int32)
+        return symbol(name, low, high)
+
+    def index(self, expression: Dimension, dtype: np.dtype = INDEX) -> Vector:
+        """The value of an index expression, summed from the outermost loop's term inwards."""
+        if isinstance(expression, int):
+            return Vector(self, str(expression), dtype, 1)
+        return self.remembered((expression, dtype), lambda: self._sum(expression, dtype))
+
+    def _sum(self, expression: Dimension, dtype: np.dtype) -> Vector:
+        terms = [
+            self._term(atoms, factor, dtype)
+            for atoms, factor in sorted(terms_of(expression).items())
+        ]
+        terms.sort(key=lambda term: (term.lanes, term.depth))
+        return sum(terms[1:], terms[0])
+
+    def _term(self, atoms: Sequence[Atom], factor: int, dtype: np.dtype) -> Vector:
+        if not atoms:
+            return self.constant(factor, dtype)
+        (atom,) = atoms
+        value = self._atom(atom).convert(dtype)
+        return value if factor == 1 else value * factor
+
+    def _atom(self, atom: Atom) -> Vector:
+        if isinstance(atom, Symbol):
+            return self.symbols[atom]
+        left, right = atom.arguments
+        if not isinstance(atom, Quotient):
+            return self.index(left).minimum(self.index(right))
+        # Raised to be positive, so that unsigned division rounds down.
+        assert isinstance(right, int)
+        raised = max(ceiling_divide(-bounds(left)[0], right), 0)
+        numerator = self.index(left + raised * right)
+        if numerator.lanes > 1 and bounds(left)[1] + raised * right < 2**32:
+            quotient = (numerator.convert(np.uint32) / right).convert(INDEX)
+        else:
+            quotient = numerator.derive(f"udiv {numerator}, {numerator.matched(right)[1].name}")
+        return quotient - raised if raised else quotient
+
+    # Memory
+
+    def parameter(self, is_read_only: bool, is_exclusive: bool = True) -> Pointer:
+        """`is_exclusive` promises that nothing else here touches what it writes."""
+        name = f"%p{len(self.parameters)}"
+        self.parameters.append(f"ptr {'noalias ' * is_exclusive}{name}")
+        return Pointer(name, 0, is_read_only)
+
+    def integer_parameter(self) -> Vector:
+        name = f"%p{len(self.parameters)}"
+        self.parameters.append(f"i64 {name}")
+        return Vector(self, name, INDEX, 1)
+
+    def offset(self, pointer: Pointer, distance: Dimension | Vector) -> Pointer:
+        """`distance` bytes on. The constant part comes last, where it folds into the access."""
+        if isinstance(distance, Vector):
+            steps = [distance.convert(INDEX)]
+        else:
+            fixed = terms_of(distance).get((), 0)
+            steps = [self.index(part) for part in (distance - fixed, fixed) if part != 0]
+        return functools.reduce(self._advanced, steps, pointer)
+
+    def _advanced(self, pointer: Pointer, step: Vector) -> Pointer:
+        instruction = f"getelementptr i8, ptr {pointer.name}, {step}"
+        depth, size = max(pointer.depth, step.depth), int(step.name.startswith("%"))
+        name = self.remembered(instruction, lambda: self._define(instruction, depth, size), depth)
+        return Pointer(name, depth, pointer.is_read_only)
+
+    def load(self, pointer: Pointer, dtype: np.dtype, lanes: int = 1) -> Vector:
+        if dtype == BOOL:
+            return self.load(pointer, np.dtype(np.uint8), lanes).differs(0)
+        instruction = f"load {vector_type(dtype, lanes)}, ptr {pointer.name}, align 1"
+        if pointer.is_read_only:
+            return self.pure(instruction, dtype, lanes)
+        return self.effect(instruction, dtype, lanes)
+
+    def store(self, pointer: Pointer, value: Vector) -> None:
+        value = value.convert(np.uint8) if value.dtype == BOOL else value
+        self.line(f"store {value}, ptr {pointer.name}, align 1")
+        pieces = ceiling_divide(value.lanes * value.dtype.itemsize, self.vector_bytes)
+        self.cost += self.scopes[-1].trips * (pieces + value.lanes.bit_count() - 1)
+
+    def prefetch(self, pointer: Pointer) -> None:
+        """Start reading a line into the second-level cache. Any address will do."""
+        self.declare("void", "llvm.prefetch.p0", ["ptr", "i32", "i32", "i32"])
+        self.invoke("llvm.prefetch.p0", pointer, *(self.constant(n, np.int32) for n in (0, 2, 1)))
+
+    # Control
+
+    def _label(self) -> str:
+        return f"b{next(self._numbers)}"
+
+    @contextmanager
+    def _scope(self, label: str, trips: float) -> Iterator[None]:
+        """Its lines join the enclosing scope's at the end, after whatever was lifted out."""
+        self.scopes.append(
+            _Scope(self.scopes[-1].trips * trips, [f"br label %{label}", f"{label}:"])
+        )
+        yield
+        inner = self.scopes.pop()
+        self.scopes[-1].lines += inner.lines
+
+    def _branch(
+        self, condition: Vector, if_true: str, if_false: str, next_label: str, hint: str = ""
+    ) -> None:
+        self.line(f"br {condition}, label %{if_true}, label %{if_false}{hint}\n{next_label}:")
+
+    @contextmanager
+    def loop(self, count: int, share: Share | None = None) -> Iterator[Dimension]:
+        """Run the body for 0 up to `count`, which is at least 1, or for a `share` of that range."""
+        if count == 1 and share is None:
+            yield 0
+            return
+        with ExitStack() as stack:
+            first, end = self.constant(0, INDEX), self.constant(count, INDEX)
+            if share:
+                first, end = ((share.piece + i) * count / share.pieces for i in (0, 1))
+                stack.enter_context(self.when(first < end))
+            top, after, counter = self._label(), self._label(), self.variable(first)
+            with self._scope(top, count):
+                current = counter.value
+                yield self.symbol(current, 0, count - 1)
+                counter.value = following = current.derive(f"add nuw nsw {current}, 1")
+                self._branch(following.differs(end), top, after, after)
+
+    @contextmanager
+    def loops(self, counts: Sequence[int], share: Share | None = None) -> Iterator[tuple[Any, ...]]:
+        """One loop within another. A share is taken of the outermost that divides fairly."""
+        fair = [i for i, count in enumerate(counts) if count >= FAIR_COUNT or count % 8 == 0]
+        shared = min(fair, default=counts.index(max(counts)) if counts else 0)
+        with ExitStack() as stack:
+            loops = (self.loop(n, share if i == shared else None) for i, n in enumerate(counts))
+            yield tuple(map(stack.enter_context, loops))
+
+    @contextmanager
+    def tiles(
+        self, counts: Sequence[int], length: int, size: int, share: Share | None = None
+    ) -> Iterator[tuple[Any, ...]]:
+        """`loops`, and within them the start of each tile along `length`.
+
+        The last tile moves back to fit, and so repeats a little work.
+        """
+        with self.loops([*counts, ceiling_divide(length, size)], share) as (*outer, tile):
+            yield (*outer, smaller(tile * size, length - size))
+
+    @contextmanager
+    def loop_while(self, condition: Callable[[], Vector]) -> Iterator[None]:
+        top, body, after = self._label(), self._label(), self._label()
+        with self._scope(top, 1):
+            self._branch(condition(), body, after, body)
+            yield
+            self.line(f"br label %{top}\n{after}:")
+
+    @contextmanager
+    def when(self, condition: Vector, is_rare: bool = False) -> Iterator[None]:
+        """A body that `is_rare` moves out of line, and takes no registers from the rest."""
+        body, after = self._label(), self._label()
+        with self._scope(self._label(), 1):
+            self._branch(condition, body, after, body, RARELY if is_rare else "")
+            yield
+            self.line(f"br label %{after}\n{after}:")
+
+    def return_when(self, condition: Vector, status: int) -> None:
+        with self.when(condition):
+            self.line(f"ret i32 {status}\n{self._label()}:")
+
+    def invoke(
+        self, function: str | Pointer, *arguments: str | Pointer | Vector, convention: str = "ccc"
+    ) -> None:
+        """Call for its effect a function of this module, by name, or one at an address."""
+
+        def typed(x: str | Pointer | Vector) -> str:
+            return (
+                f"ptr @{x}"
+                if isinstance(x, str)
+                else f"ptr {x.name}"
+                if isinstance(x, Pointer)
+                else str(x)
+            )
+
+        callee = typed(function).removeprefix("ptr ")
+        self.line(f"call {convention} void {callee}({', '.join(map(typed, arguments))})")
+
+    def ticks(self, counter: str) -> Vector:
+        self.declare("i64", counter, [])
+        return self.effect(f"call i64 @{counter}()", INDEX)
+
+    # Memory that other threads use
+
+    def acquire(self, pointer: Pointer, dtype: np.dtype = INDEX) -> Vector:
+        load = f"load atomic {element_type(dtype)}, ptr {pointer.name} acquire"
+        return self.effect(f"{load}, align {dtype.itemsize}", dtype)
+
+    def release(self, pointer: Pointer, value: Vector) -> None:
+        self.line(f"store atomic {value}, ptr {pointer.name} release, align {value.dtype.itemsize}")
+
+    def fetch_subtract(self, pointer: Pointer, amount: Vector) -> Vector:
+        return self.effect(f"atomicrmw sub ptr {pointer.name}, {amount} acq_rel", amount.dtype)
+
+    def as_pointer(self, address: Vector) -> Pointer:
+        depth = len(self.scopes) - 1
+        return Pointer(self._define(f"inttoptr {address} to ptr", depth), depth)
+
+
+def module_text(functions: Iterable[str], declarations: Iterable[str], vector_bytes: int) -> str:
+    """Windows has no red zone, and grows a stack only a page at a time."""
+    bits = 8 * vector_bytes
+    attributes = (
+        f'attributes #0 = {{ noinline nounwind "no-builtins" "no-jump-tables"="true" '
+        'noredzone "probe-stack"="inline-asm" '
+        f'"min-legal-vector-width"="{bits}" "prefer-vector-width"="{bits}" }}'
+    )
+    return "\n".join([*functions, *declarations, attributes])

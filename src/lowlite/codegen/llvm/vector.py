@@ -1,0 +1,258 @@
+"""Values in registers. Their operators emit LLVM instructions, so kernels read as arithmetic.
+
+This is the only module, with `builder`, that spells LLVM's syntax.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from functools import cache, lru_cache
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+if TYPE_CHECKING:
+    from lowlite.codegen.llvm.emitter import Emitter
+
+BOOL = np.dtype(bool)
+_NATIVE_FLOATS = {np.dtype(np.float32): "float", np.dtype(np.float64): "double"}
+
+
+def element_type(dtype: np.dtype) -> str:
+    """16-bit floats and complex numbers are only ever moved, so they travel as integers."""
+    return "i1" if dtype == BOOL else _NATIVE_FLOATS.get(dtype) or f"i{8 * dtype.itemsize}"
+
+
+@cache
+def vector_type(dtype: np.dtype, lanes: int) -> str:
+    return element_type(dtype) if lanes == 1 else f"<{lanes} x {element_type(dtype)}>"
+
+
+def literal(element: np.ndarray) -> str:
+    if element.dtype in _NATIVE_FLOATS:
+        return f"0x{element.astype(np.float64).view(np.uint64):016X}"
+    return str(int.from_bytes(element.tobytes(), "little", signed=element.dtype != BOOL))
+
+
+@lru_cache(maxsize=1024)
+def _mask(indices: tuple[int, ...]) -> str:
+    if not any(indices):
+        return f"<{len(indices)} x i32> zeroinitializer"
+    lanes = ", ".join(f"i32 {index}" if index >= 0 else "i32 poison" for index in indices)
+    return f"<{len(indices)} x i32> <{lanes}>"
+
+
+def _arithmetic(
+    signed: str, unsigned: str, floating: str = "", reflected: bool = False, result: Any = None
+) -> Callable[[Vector, Any], Vector]:
+    def method(self: Vector, other: Any) -> Vector:
+        x, y = self.matched(other)[:: -1 if reflected else 1]
+        instruction = {"f": floating, "i": signed}.get(x.dtype.kind, unsigned)
+        return x.derive(f"{instruction} {x}, {y.name}", y, dtype=result)
+
+    return method
+
+
+class Vector:
+    """`lanes` elements of one type. A single lane is a scalar, and spreads to match a partner."""
+
+    __array_ufunc__ = None
+
+    def __init__(
+        self, builder: Emitter, name: str, dtype: np.dtype, lanes: int, depth: int = 0
+    ) -> None:
+        self.builder, self.name, self.dtype, self.lanes = builder, name, dtype, lanes
+        self.depth = depth  # of the scope that defines it
+        self.type = vector_type(dtype, lanes)
+
+    def __str__(self) -> str:
+        return f"{self.type} {self.name}"
+
+    def derive(
+        self, instruction: str, *others: Vector, dtype: DTypeLike | None = None, lanes: int = 0
+    ) -> Vector:
+        """The result of a pure instruction on this vector and `others`."""
+        result = self.dtype if dtype is None else np.dtype(dtype)
+        return self.builder.pure(instruction, result, lanes or self.lanes, self, *others)
+
+    def matched(self, *others: Any) -> list[Vector]:
+        """This vector and `others`, all equally wide. Numbers take this vector's type."""
+        lanes = max(x.lanes for x in (self, *others) if isinstance(x, Vector))
+        return [
+            x.spread(lanes)
+            if isinstance(x, Vector)
+            else self.builder.constant(x, self.dtype, lanes)
+            for x in (self, *others)
+        ]
+
+    __add__ = __radd__ = _arithmetic("add", "add", "fadd")
+    __mul__ = __rmul__ = _arithmetic("mul", "mul", "fmul")
+    __sub__ = _arithmetic("sub", "sub", "fsub")
+    __rsub__ = _arithmetic("sub", "sub", "fsub", reflected=True)
+    # Integer division truncates, and the caller must rule out the divisors that trap.
+    __truediv__ = _arithmetic("sdiv", "udiv", "fdiv")
+    __rtruediv__ = _arithmetic("sdiv", "udiv", "fdiv", reflected=True)
+    __mod__ = _arithmetic("srem", "urem")
+    __and__ = _arithmetic("and", "and")
+    __or__ = _arithmetic("or", "or")
+    __xor__ = _arithmetic("xor", "xor")
+    __lshift__ = _arithmetic("shl", "shl")
+    __rshift__ = _arithmetic("ashr", "lshr")
+    __lt__ = _arithmetic("icmp slt", "icmp ult", "fcmp olt", result=BOOL)
+    __le__ = _arithmetic("icmp sle", "icmp ule", "fcmp ole", result=BOOL)
+    __gt__ = _arithmetic("icmp sgt", "icmp ugt", "fcmp ogt", result=BOOL)
+    __ge__ = _arithmetic("icmp sge", "icmp uge", "fcmp oge", result=BOOL)
+    equals = _arithmetic("icmp eq", "icmp eq", "fcmp oeq", result=BOOL)
+    differs = _arithmetic("icmp ne", "icmp ne", "fcmp une", result=BOOL)
+
+    def __neg__(self) -> Vector:
+        return self.derive(f"fneg {self}") if self.dtype.kind == "f" else 0 - self
+
+    def __invert__(self) -> Vector:
+        return self ^ ~np.zeros((), self.dtype)
+
+    def __abs__(self) -> Vector:
+        if self.dtype.kind == "f":
+            return self.intrinsic("fabs")
+        return self.maximum(-self) if self.dtype.kind == "i" else self
+
+    def any(self) -> Vector:
+        """Whether some lane is true, as a scalar."""
+        if self.lanes == 1:
+            return self
+        return self.builder.call(f"llvm.vector.reduce.or.v{self.lanes}i1", [self], BOOL, 1)
+
+    def select(self, if_true: Vector, if_false: Any) -> Vector:
+        x, y, condition = if_true.matched(if_false, self)
+        return x.derive(f"select {condition}, {x}, {y}", y, condition)
+
+    def maximum(self, other: Any) -> Vector:
+        """A NaN on either side yields `other`."""
+        if self.dtype.kind in "iu":
+            return self.intrinsic("smax" if self.dtype.kind == "i" else "umax", other)
+        return (self > other).select(self, other)
+
+    def minimum(self, other: Any) -> Vector:
+        if self.dtype.kind in "iu":
+            return self.intrinsic("smin" if self.dtype.kind == "i" else "umin", other)
+        return (self < other).select(self, other)
+
+    def clamp(self, low: Any, high: Any) -> Vector:
+        """A NaN yields `low`."""
+        return self.maximum(low).minimum(high)
+
+    def multiply_add(self, factor: Any, addend: Any) -> Vector:
+        """self * factor + addend, rounded once where the CPU can."""
+        if self.dtype.kind != "f":
+            return self * factor + addend
+        return self.intrinsic("fmuladd", factor, addend)
+
+    def intrinsic(self, name: str, *others: Any, dtype: DTypeLike | None = None) -> Vector:
+        """One of LLVM's lane-by-lane functions. `dtype` is its result's, where that differs."""
+        arguments = self.matched(*others)
+        lanes = arguments[0].lanes
+        types = [self.dtype] if dtype is None else [np.dtype(dtype), self.dtype]
+        prefix = f"v{lanes}" if lanes > 1 else ""
+        suffix = ".".join(f"{prefix}{'f' if t.kind == 'f' else 'i'}{8 * t.itemsize}" for t in types)
+        return self.builder.call(f"llvm.{name}.{suffix}", arguments, types[0], lanes)
+
+    def convert(self, dtype: DTypeLike) -> Vector:
+        """The same number in another type. Integers wrap; a float must be in range."""
+        source, target = self.dtype, np.dtype(dtype)
+        widens = source == BOOL or source.itemsize < target.itemsize
+        if source == target or target == BOOL:
+            return self if source == target else self.differs(0)
+        if target.kind == "f":
+            by_kind = {"f": "fpext" if widens else "fptrunc", "i": "sitofp"}
+            instruction = by_kind.get(source.kind, "uitofp")
+        elif source.kind == "f":
+            instruction = "fptosi" if target.kind == "i" else "fptoui"
+        elif widens:
+            instruction = "sext" if source.kind == "i" else "zext"
+        elif source.itemsize == target.itemsize:
+            return self.bitcast(target)
+        else:
+            instruction = "trunc"
+        return self.derive(
+            f"{instruction} {self} to {vector_type(target, self.lanes)}", dtype=target
+        )
+
+    def bitcast(self, dtype: DTypeLike) -> Vector:
+        """The same bits, in as many lanes of another type as they fill."""
+        target = np.dtype(dtype)
+        lanes = self.lanes * self.dtype.itemsize // target.itemsize
+        if (type := vector_type(target, lanes)) == self.type:
+            return Vector(self.builder, self.name, target, lanes, self.depth)
+        return self.derive(f"bitcast {self} to {type}", dtype=target, lanes=lanes)
+
+    def lane(self, index: int) -> Vector:
+        return (
+            self.derive(f"extractelement {self}, i32 {index}", lanes=1) if self.lanes > 1 else self
+        )
+
+    def shuffle(self, indices: Iterable[int], other: Vector | None = None) -> Vector:
+        """The chosen lanes, counting on into `other`. A negative index means any value."""
+        chosen = tuple(indices.tolist() if isinstance(indices, np.ndarray) else indices)
+        if chosen == tuple(range(self.lanes)):
+            return self
+        if len(chosen) == 1 and other is None:
+            return self.lane(chosen[0])
+        first, second = self._as_vector(), (other or self)._as_vector()
+        instruction = f"shufflevector {first}, {second}, {_mask(chosen)}"
+        return first.derive(instruction, second, lanes=len(chosen))
+
+    def _as_vector(self) -> Vector:
+        if self.lanes > 1:
+            return self
+        wrapped = self.derive(f"insertelement <1 x {self.type}> poison, {self}, i32 0")
+        wrapped.type = f"<1 x {self.type}>"
+        return wrapped
+
+    def spread(self, lanes: int) -> Vector:
+        """A scalar in every lane."""
+        if self.lanes == lanes:
+            return self
+        if not self.name.startswith("%"):
+            return Vector(self.builder, f"splat ({self})", self.dtype, lanes)
+        return self.shuffle([0] * lanes)
+
+    def part(self, start: int, lanes: int) -> Vector:
+        """`lanes` lanes from `start` on; any that lie past the end hold anything."""
+        return self.shuffle(i if i < self.lanes else -1 for i in range(start, start + lanes))
+
+    def parts(self, lanes: int) -> list[Vector]:
+        return [self.part(start, lanes) for start in range(0, self.lanes, lanes)]
+
+    def zero_extended(self, lanes: int) -> Vector:
+        zeros = self.builder.constant(0, self.dtype, self.lanes)
+        return self.shuffle((min(i, self.lanes) for i in range(lanes)), zeros)
+
+
+def any_not_finite(vectors: list[Vector]) -> Vector:
+    """Whether some lane holds a NaN or an infinity. A sum that overflows counts too."""
+    return (~(abs(sum(vectors[1:], vectors[0])) < np.inf)).any()
+
+
+def lane_sums(vectors: list[Vector]) -> Vector:
+    """A lane for each vector, which holds the sum of its lanes."""
+    lanes = 1 << (vectors[0].lanes - 1).bit_length()
+    sums = join([vector.zero_extended(lanes) for vector in vectors])
+    while sums.lanes > len(vectors):
+        low, high = np.arange(sums.lanes).reshape(len(vectors), 2, -1).swapaxes(0, 1)
+        sums = sums.shuffle(low.ravel()) + sums.shuffle(high.ravel())
+    return sums
+
+
+def join(parts: list[Vector]) -> Vector:
+    """The lanes of several vectors, end to end."""
+    if len(parts) == 1:
+        return parts[0]
+    if all(part.lanes == 1 for part in parts):
+        joined = Vector(parts[0].builder, "poison", parts[0].dtype, len(parts))
+        for index, part in enumerate(parts):
+            joined = joined.derive(f"insertelement {joined}, {part}, i32 {index}", part)
+        return joined
+    half = 1 << (len(parts) - 1).bit_length() >> 1
+    left, right = join(parts[:half]), join(parts[half:])
+    return left.shuffle(range(left.lanes + right.lanes), right.part(0, left.lanes))

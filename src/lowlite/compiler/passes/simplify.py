@@ -1,0 +1,213 @@
+"""Constant folding, algebra, and the merging of equal nodes."""
+
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+import numpy as np
+
+from lowlite import ir
+from lowlite.compiler.select.primitives import TILED
+from lowlite.errors import ExecutionError
+from lowlite.ir import Node, Program, Value
+from lowlite.ir.extent import terms
+
+# A constant this small is worth storing even where it could be computed from a smaller one.
+SMALL_CONSTANT = 4096
+# Past these, native code does better than storing what a small file could blow up to any size.
+MOST_FOLDED_GROWTH, MOST_FOLDED_TERMS = 2**22, 2**26
+NEVER_FOLDED = TILED | {
+    "constant",
+    "windows",
+    "recode",
+    "loop",
+    "branch",
+    "winograd_inputs",
+    "winograd_outputs",
+}
+
+
+def simplify(program: Program) -> Program:
+    seen: dict[Hashable, Sequence[Value]] = {}
+
+    def simplified(node: Node) -> Sequence[Value]:
+        key = _key(node)
+        if key not in seen:
+            outcome = without_elements(node) or _folded(node) or _by_algebra(node)
+            results = [outcome] if isinstance(outcome, Value) else outcome
+            # A replacement is made of new nodes, which deserve the same treatment.
+            seen[key] = ir.rebuild(results, done, simplified) if results else node.results
+            done.update({x: x for x in seen[key]})
+        return seen[key]
+
+    done = {x: x for x in program.parameters}
+    return ir.rewrite(program, simplified)
+
+
+def _key(node: Node) -> Hashable:
+    """Equal for nodes that compute the same. Large arrays count as equal only to themselves."""
+
+    def frozen(item: Any) -> Hashable:
+        if not isinstance(item, np.ndarray):
+            return item
+        return (item.dtype, item.shape, item.tobytes()) if item.size <= 256 else node
+
+    return node.primitive, node.operands, tuple(map(frozen, node.attributes.values()))
+
+
+def array_of(x: Value) -> np.ndarray | None:
+    """The elements of a value that has been folded."""
+    return x.node["array"] if x.node.primitive == "constant" else None
+
+
+def _folded(node: Node) -> Value | None:
+    if node.primitive in NEVER_FOLDED or len(node.results) != 1 or node.primitive == "composite":
+        return None
+    arrays = [array_of(x) for x in node.operands]
+    if any(array is None for array in arrays):
+        return None
+    repeats = node.primitive in ("broadcast", "iota") or node.primitive in ir.ELEMENTWISE
+    if repeats and node.result.size > max([SMALL_CONSTANT, *(x.size for x in node.operands)]):
+        return None
+    growth = node.result.size - sum(x.size for x in set(node.operands))
+    if growth > max(MOST_FOLDED_GROWTH, node.result.size // 3) or terms(node) > MOST_FOLDED_TERMS:
+        return None
+    try:
+        return ir.constant(np.asarray(ir.constant_value(node.result)))
+    except ExecutionError:  # a check that always fails, on a path that may never be taken
+        return None
+
+
+def without_elements(node: Node) -> Value | None:
+    """Take empty arrays out, so that every loop that remains runs at least once."""
+    if node.regions or node.primitive in ("constant", "checked"):
+        return None
+    result = node.result
+    if result.size == 0:
+        return ir.constant(np.zeros(result.shape, result.dtype))
+    if all(x.size for x in node.operands):
+        return None
+    match node.primitive:
+        case "concatenate":
+            return ir.concatenate([x for x in node.operands if x.size], node["axis"])
+        case "pad":
+            return ir.broadcast(node.operands[1], result.shape)
+        case "update_slice" | "scatter":
+            return node.operands[0]
+    return ir.full(
+        result.shape, ir.identity_of(node.attributes.get("combiner", "add"), result.dtype)
+    )
+
+
+Rule = Callable[..., Value | Sequence[Value] | None]
+_RULES: dict[str, list[Rule]] = {}
+
+
+def _rule(*primitives: str) -> Callable[[Rule], Rule]:
+    def register(rule: Rule) -> Rule:
+        for primitive in primitives:
+            _RULES.setdefault(primitive, []).append(rule)
+        return rule
+
+    return register
+
+
+def _by_algebra(node: Node) -> Value | Sequence[Value] | None:
+    outcomes = (rule(node, *node.operands) for rule in _RULES.get(node.primitive, ()))
+    return next(filter(None, outcomes), None)
+
+
+def _is_all(x: Value, number: float) -> bool:
+    array = array_of(x)
+    return array is not None and bool((array == number).all())
+
+
+@_rule("composite")
+def _inline_composite(node: Node, *operands: Value) -> list[Value]:
+    return ir.inline(node.regions[0], operands)
+
+
+@_rule("read_size")
+def _drop_read_size(node: Node, x: Value) -> Value:
+    return x
+
+
+@_rule("checked")
+def _drop_passing_check(node: Node, x: Value, condition: Value) -> Value | None:
+    return x if _is_all(condition, True) else None
+
+
+@_rule("reshape")
+def _merge_reshapes(node: Node, x: Value) -> Value | None:
+    is_redundant = x.node.primitive == "reshape" or x.shape == node["shape"]
+    return ir.reshape(x, node["shape"]) if is_redundant else None
+
+
+@_rule("transpose")
+def _merge_transposes(node: Node, x: Value) -> Value | None:
+    if x.node.primitive == "transpose":
+        return ir.transpose(x.node.operands[0], [x.node["order"][axis] for axis in node["order"]])
+    moved = [axis for axis in node["order"] if x.shape[axis] != 1]
+    return ir.reshape(x, node.result.shape) if moved == sorted(moved) else None
+
+
+@_rule("pad")
+def _merge_pads(node: Node, x: Value, fill: Value) -> Value | None:
+    inner = x.node
+    if inner.primitive != "pad" or inner.operands[1] is not fill or max(node["dilations"]) > 1:
+        return None
+    padding = np.add(inner["padding"], node["padding"]).tolist()
+    return ir.pad(inner.operands[0], padding, fill, inner["dilations"])
+
+
+@_rule("multiply", "divide")
+def _drop_unit_factor(node: Node, x: Value, y: Value) -> Value | None:
+    return ir.broadcast(x, node.result.shape) if _is_all(y, 1) else None
+
+
+@_rule("add")
+def _merge_integer_offsets(node: Node, x: Value, y: Value) -> Value | None:
+    """Such as a bias and the correction for a zero point. Float sums keep their order."""
+    if not ir.is_integer(x.dtype) or array_of(y) is None:
+        return None
+    if _is_all(y, 0):
+        return ir.broadcast(x, node.result.shape)
+    if x.node.primitive == "add" and array_of(x.node.operands[1]) is not None:
+        return x.node.operands[0] + (x.node.operands[1] + y)
+    if x.node.primitive == "add" and x.node.operands[1].shape[-1:] == (1,) != x.shape[-1:]:
+        total, each_pixel = x.node.operands
+        return (total + y) + each_pixel  # so that the accumulators can start from it
+    return None
+
+
+def _is_bounded(x: Value) -> bool:
+    return x.node.primitive == "recode" and x.node["largest"] is not None
+
+
+@_rule("add")
+def _add_before_widening(node: Node, x: Value, y: Value) -> Value | None:
+    if not _is_bounded(x) or (array := array_of(y)) is None:
+        return None
+    (narrow,) = x.node.operands
+    largest = x.node["largest"] + max(-int(array.min()), int(array.max()))
+    fits = largest <= np.iinfo(narrow.dtype).max
+    return x.node.replace([narrow + array], largest=largest).result if fits else None
+
+
+@_rule("requantize")
+def _requantize_before_widening(node: Node, x: Value) -> Value | None:
+    return node.replace(x.node.operands).result if _is_bounded(x) else None
+
+
+@_rule("convert")
+def _skip_widening(node: Node, x: Value) -> Value | None:
+    """Convert from the integers that are stored, not from a wider or recoded copy."""
+    if x.node.primitive not in ("convert", "recode") or not ir.is_integer(x.dtype):
+        return None
+    stored, dtype = x.node.operands[0], node["dtype"]
+    if x.node.primitive == "convert":
+        is_lossless = np.can_cast(stored.dtype, x.dtype)
+        return ir.convert(stored, dtype) if is_lossless else None
+    if dtype.name not in ("int32", "int64", "float32"):
+        return None
+    wide = ir.convert(stored, dtype)
+    return wide + x.node["offset"] if x.node["offset"] else wide

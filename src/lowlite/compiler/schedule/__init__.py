@@ -1,0 +1,1 @@
+"""From a dataflow program to kernels, their loops and their order."""

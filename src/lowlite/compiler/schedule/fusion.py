@@ -1,0 +1,145 @@
+"""Deciding which values are stored. Every other one is computed where it is read.
+
+A stored value is the root of a kernel, which evaluates all the unstored values under it. Walking
+from the results back to the inputs, a node joins the kernel of its readers if that computes each
+of its elements once.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Hashable
+from dataclasses import dataclass, replace
+
+from lowlite import ir
+from lowlite.compiler.select.primitives import TILED
+from lowlite.ir import Node, Program, Value
+
+# Free to repeat in every kernel that reads them.
+VIEWS = frozenset(
+    {"reshape", "transpose", "broadcast", "slice", "dynamic_slice", "windows"}
+    | {"iota", "recode", "checked"}
+)
+# An assembly's parts are stored too, in the hope that they can be stored in place.
+ASSEMBLIES = frozenset({"pad", "concatenate"})
+STATEMENTS = frozenset({"update_slice", "scatter", "scan", "argsort"})
+CONTROL = frozenset({"loop", "branch"})
+ALWAYS_STORED = ASSEMBLIES | STATEMENTS | CONTROL | {"winograd_inputs"}
+MAY_ALIAS = ASSEMBLIES | CONTROL | {"reshape", "checked", "bitcast"}
+PRODUCTS = TILED | {"winograd_outputs"}
+ANCHORS = PRODUCTS | {"reduce"}  # a kernel's loop nest is shaped by one of these at most
+DEEPEST = 48  # nodes from a root to a leaf; bounds register pressure and recursion
+
+
+@dataclass(frozen=True)
+class _Site:
+    """Where a value is read: in which kernel, and through which changes of index."""
+
+    root: Node
+    path: Hashable = None  # None while the index is the root's own, reshaping aside
+    repeats: bool = False
+
+
+def is_reinterpretation(node: Node) -> bool:
+    """A bitcast that changes the element size, which only memory can do."""
+    return node.primitive == "bitcast" and node.result.rank != node.operands[0].rank
+
+
+def stored_values(program: Program) -> set[Value]:
+    stored = set(program.results)
+    sites: dict[Value, set[_Site]] = defaultdict(set)
+    depths: dict[Value, int] = defaultdict(int)
+    anchors: dict[Node, Node] = {}  # of each root that has one
+
+    def can_join(node: Node) -> bool:
+        readers = sites[node.result]
+        if depths[node.result] > DEEPEST:
+            return False
+        if node.primitive in VIEWS:
+            return True
+        if len(readers) != 1 or (site := next(iter(readers))).repeats:
+            return False
+        anchor = _anchor_of(node)
+        return not anchor or (site.path is None and anchors.get(site.root, anchor) is anchor)
+
+    for node in reversed(program.nodes):
+        if node.primitive == "constant":
+            continue
+        stands_alone = node.primitive in ALWAYS_STORED
+        if stands_alone or is_reinterpretation(node) or node.result in stored or not can_join(node):
+            stored.update(node.results)
+            readers, depth = {_Site(node)}, 0
+        else:
+            readers, depth = sites[node.result], depths[node.result]
+        if anchor := _anchor_of(node):
+            anchors |= {site.root: anchor for site in readers}
+        for position, x in enumerate(node.operands):
+            if _must_be_stored(node, position, is_root=not depth):
+                stored.add(beneath_reshape(x) if node.primitive in TILED else x)
+            sites[x].update(_site_of_operand(site, node, position) for site in readers)
+            depths[x] = max(depths[x], depth + 1)
+    return stored
+
+
+def _anchor_of(node: Node) -> Node | None:
+    """A product's requantization stays with it, so that what is stored is narrow."""
+    if node.primitive in ANCHORS:
+        return node
+    if node.primitive != "requantize":
+        return None
+    while (node := node.operands[0].node).primitive in ("add", "reshape"):
+        pass
+    return node if node.primitive in PRODUCTS and node.result.dtype.kind == "i" else None
+
+
+def updates_in_place(program: Program, stored: set[Value]) -> set[Node]:
+    """The updates and scatters that may overwrite their array, since nothing reads it later."""
+    times = {node: time for time, node in enumerate(program.nodes)}
+    updates = {node for node in times if node.primitive in ("update_slice", "scatter")}
+    last_read: dict[Value, float] = defaultdict(float, dict.fromkeys(program.results, math.inf))
+    for node in reversed(program.nodes):
+        # An unstored value is read when its readers run, and these others may share its memory.
+        is_lazy = stored.isdisjoint(node.results) or node.primitive in MAY_ALIAS
+        time = max(times[node], *(last_read[x] if is_lazy else 0 for x in node.results))
+        for position, x in enumerate(node.operands):
+            is_changed = node in updates and position == 0  # it is copied just before
+            last_read[x] = max(last_read[x], time - 0.5 * is_changed)
+    arrays = {node: node.operands[0] for node in updates}
+    return {
+        node
+        for node, x in arrays.items()
+        if last_read[x] < times[node] and x.node.primitive not in MAY_ALIAS
+    }
+
+
+def beneath_reshape(x: Value) -> Value:
+    return x.node.operands[0] if x.node.primitive == "reshape" else x
+
+
+def _must_be_stored(node: Node, position: int, is_root: bool) -> bool:
+    match node.primitive:
+        case "reshape":
+            return is_root
+        case "checked":
+            return is_root or position == 1
+        case "pad" | "update_slice" | "scatter" | "argsort":
+            return position == 0
+    return node.primitive in TILED | CONTROL | ASSEMBLIES or is_reinterpretation(node)
+
+
+def _site_of_operand(site: _Site, node: Node, position: int) -> _Site:
+    x, result = node.operands[position], node.results[0]
+    moved = replace(site, path=(site.path, node, position))
+    if node.primitive in ir.ELEMENTWISE or node.primitive in ("bitcast", "recode", "checked"):
+        return site if x.size == result.size else replace(moved, repeats=True)
+    match node.primitive:
+        case "reshape":
+            return site if x.shape[-1:] == result.shape[-1:] else moved
+        case "transpose" | "slice" | "reduce" | "scan":
+            return moved
+        case "dynamic_slice" if position == 0:
+            return moved
+        case "update_slice" | "scatter" if position == 1:
+            return moved
+        case "gather" if position > 0 and x.size == result.size:
+            return moved
+    return replace(moved, repeats=True)

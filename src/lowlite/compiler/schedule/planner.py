@@ -1,0 +1,243 @@
+"""Giving each stored value a buffer, and listing the steps that fill them.
+
+A value that is padded, concatenated or reshaped is placed inside the result, so its producer
+writes it there and the assembly itself copies nothing.
+"""
+
+from collections.abc import Iterator, Sequence
+
+from lowlite import ir
+from lowlite.compiler.memory.arena import lay_out_arena
+from lowlite.compiler.passes.batches import split_batch
+from lowlite.compiler.passes.biases import absorb_biases
+from lowlite.compiler.passes.encoding import requantize_into_encodings
+from lowlite.compiler.passes.simplify import array_of, simplify
+from lowlite.compiler.passes.tabulation import tabulate_chains
+from lowlite.compiler.schedule.fusion import (
+    CONTROL,
+    beneath_reshape,
+    is_reinterpretation,
+    stored_values,
+    updates_in_place,
+)
+from lowlite.compiler.schedule.steps import (
+    Branch,
+    Check,
+    Kernel,
+    Loop,
+    MemRef,
+    Schedule,
+    Step,
+    Store,
+    dense_strides,
+)
+from lowlite.compiler.select.blockwise import select_scaled_products
+from lowlite.compiler.select.kernels import select_kernels
+from lowlite.compiler.select.primitives import TILED
+from lowlite.ir import Node, Program, Value, with_entry
+from lowlite.ir.evaluator import failure_message
+from lowlite.machines.description import Machine
+
+
+def optimize(program: Program, machine: Machine) -> Program:
+    program = tabulate_chains(split_batch(simplify(program), machine), machine)
+    program = simplify(select_kernels(select_scaled_products(program, machine), machine))
+    return simplify(requantize_into_encodings(absorb_biases(program)))
+
+
+def schedule_program(program: Program, machine: Machine) -> Schedule:
+    program = optimize(program, machine)
+    inputs, outputs = _new_buffers(program.inputs), _new_buffers(program.outputs)
+    states = _new_buffers([state.parameter for state in program.states])
+    # State changes only once everything else has succeeded.
+    unchanged = [state.update is state.parameter for state in program.states]
+    updates = [x if same else _like(x) for x, same in zip(states, unchanged, strict=True)]
+    steps = _Region(program, machine, inputs + states, outputs + updates).steps()
+    steps += _copies(updates, states, ("state",))
+    arena_bytes = lay_out_arena(steps, inputs + outputs + states)
+    return Schedule(steps, inputs, outputs, states, arena_bytes)
+
+
+def _like(x: Value | MemRef) -> MemRef:
+    return MemRef.new(x.dtype, x.shape)
+
+
+def _new_buffers(values: Sequence[Value]) -> list[MemRef]:
+    return [_like(x) for x in values]
+
+
+def _copies(
+    sources: Sequence[MemRef], targets: Sequence[MemRef], label: tuple[str, ...]
+) -> list[Step]:
+    moves = [(a, b) for a, b in zip(sources, targets, strict=True) if a != b and 0 not in a.shape]
+    inputs = {ir.parameter(source.dtype, source.shape): source for source, _ in moves}
+    stores = [Store(x, target) for x, (_, target) in zip(inputs, moves, strict=True)]
+    return [Kernel(stores, inputs, (), label)] if stores else []
+
+
+class _Region:
+    """Plans one optimized program, whose parameters and results already have their buffers."""
+
+    def __init__(
+        self, program: Program, machine: Machine, inputs: list[MemRef], outputs: list[MemRef]
+    ) -> None:
+        self.program, self.machine, self.outputs = program, machine, outputs
+        self.stored = stored_values(program)
+        self.buffers = dict(zip(program.parameters, inputs, strict=True))
+        self.in_place = updates_in_place(program, self.stored)
+        self.must_be_dense = {x for node in program.nodes for x in _dense_operands(node)}
+        for node in program.nodes:
+            if node.primitive == "constant":
+                self.buffers[node.result] = MemRef.holding(node["array"])
+        for x, buffer in zip(program.results, outputs, strict=True):
+            self.place(x, buffer)
+        for node in reversed(program.nodes):
+            if node.primitive not in CONTROL and self.is_computed(node):
+                self.buffers.setdefault(node.result, _like(node.result))
+                for x, part in self.parts(node):
+                    self.place(x, part)
+
+    def is_computed(self, node: Node) -> bool:
+        return node.primitive != "constant" and not self.stored.isdisjoint(node.results)
+
+    def place(self, x: Value, buffer: MemRef) -> None:
+        """Have `x` written straight to `buffer`, if nothing stands in the way."""
+        owns_memory = x.node.primitive in CONTROL or is_reinterpretation(x.node)
+        has_whole_rows = x not in self.must_be_dense and buffer.strides[-1:] == (1,)
+        if not owns_memory and (buffer.is_dense or has_whole_rows):
+            self.buffers.setdefault(x, buffer)
+
+    def parts(self, node: Node) -> Iterator[tuple[Value, MemRef]]:
+        """The operands that can live within a node's result, and where."""
+        buffer, x = self.buffers[node.result], next(iter(node.operands), node.result)
+        match node.primitive:
+            case "concatenate":
+                start = 0
+                for x in node.operands:
+                    yield x, buffer.part(with_entry([0] * x.rank, node["axis"], start), x.shape)
+                    start += x.shape[node["axis"]]
+            case "pad" if max(node["dilations"]) == 1:
+                yield x, buffer.part([before for before, _ in node["padding"]], x.shape)
+            case "reshape" | "checked" if part := buffer.reshaped(x.shape):
+                yield x, part
+            case "update_slice" | "scatter" if node in self.in_place:
+                yield x, buffer
+
+    def steps(self) -> list[Step]:
+        steps: list[Step] = []
+        for node in self.program.nodes:
+            if node.primitive == "checked":
+                steps.append(Check(self.buffers[node.operands[1]], failure_message(node)))
+            if not self.is_computed(node):
+                continue
+            if node.primitive == "loop":
+                steps += self.loop(node)
+            elif node.primitive == "branch":
+                steps.append(self.branch(node))
+            elif is_reinterpretation(node):
+                self.reinterpret(node)
+            else:
+                steps += self.kernels(node)
+        results = [self.buffers[x] for x in self.program.results]
+        return steps + _copies(results, self.outputs, ("outputs",))
+
+    def reinterpret(self, node: Node) -> None:
+        source, result = self.buffers[node.operands[0]], node.result
+        self.buffers[result] = MemRef(
+            source.allocation,
+            result.dtype,
+            result.shape,
+            dense_strides(result.shape),
+            source.start * source.dtype.itemsize // result.dtype.itemsize,
+        )
+
+    def kernels(self, node: Node) -> list[Step]:
+        result, buffer = node.result, self.buffers[node.result]
+        parts = [Store(x, part) for x, part in self.parts(node)]
+        match node.primitive:
+            case "pad" if max(node["dilations"]) > 1:
+                x, fill = node.operands
+                inside = buffer.part([n for n, _ in node["padding"]], x.shape, node["dilations"])
+                everywhere = self.kernel(node, [Store(ir.broadcast(fill, buffer.shape), buffer)])
+                return everywhere + self.kernel(node, [Store(x, inside)])
+            case "pad":
+                return self.kernel(node, _padding_stores(node, buffer) + parts)
+            case "update_slice" | "scatter":
+                start = self.kernel(node, [Store(node.operands[0], buffer)])
+                return start + self.kernel(node, [Store(result, buffer)])
+        return self.kernel(node, parts or [Store(result, buffer)])
+
+    def kernel(self, root: Node, stores: list[Store]) -> list[Step]:
+        """The kernel for those of `stores` that placement has not already seen to."""
+        own = self.buffers.pop(root.result)
+        stores = [s for s in stores if self.buffers.get(s.value) != s.buffer and s.value.size]
+        values = [store.value for store in stores]
+        nodes = ir.schedule(values, self.buffers)
+        read = [*values, *(x for node in nodes for x in node.operands)]
+        inputs = {x: self.buffers[x] for x in read if x in self.buffers}
+        self.buffers[root.result] = own
+        sources = dict.fromkeys(source for node in [*nodes, root] for source in node.sources)
+        return [Kernel(stores, inputs, nodes, tuple(sources))] if stores else []
+
+    def region(self, region: Program, operands: Sequence[Value]) -> Program:
+        """Optimized, knowing which of its arguments are constants."""
+        known = [array_of(x) is not None for x in operands]
+        arguments = [x if k else p for x, p, k in zip(operands, region.inputs, known, strict=True)]
+        return optimize(Program(region.inputs, ir.inline(region, arguments)), self.machine)
+
+    def branch(self, node: Node) -> Branch:
+        index, *inputs = (self.buffers[x] for x in node.operands)
+        outputs = _new_buffers(node.results)
+        self.buffers.update(zip(node.results, outputs, strict=True))
+        regions = (self.region(region, node.operands[1:]) for region in node.regions)
+        return Branch(index, [_Region(r, self.machine, inputs, outputs).steps() for r in regions])
+
+    def loop(self, node: Node) -> list[Step]:
+        test, body = node.regions
+        fixed = [x is y for x, y in zip(body.inputs, body.outputs, strict=True)]
+        invariants = [
+            x if f else p for x, p, f in zip(node.operands, body.inputs, fixed, strict=True)
+        ]
+        test, body = self.region(test, invariants), self.region(body, invariants)
+        initial = [self.buffers[x] for x in node.operands]
+        carried = [x if same else _like(x) for x, same in zip(initial, fixed, strict=True)]
+        self.buffers.update(zip(node.results, carried, strict=True))
+
+        # A new value waits in a buffer of its own until the whole body has read the old one.
+        updates = updates_in_place(body, stored_values(body))
+        outputs, following = list(body.outputs), []
+        for i, (old, new) in enumerate(zip(body.inputs, body.outputs, strict=True)):
+            in_place = new.node in updates and new.node.operands[0] is old
+            following.append(carried[i] if fixed[i] or in_place else _like(new))
+            outputs[i] = old if fixed[i] else new
+        steps = _Region(Program(body.inputs, outputs), self.machine, carried, following).steps()
+        steps += _copies(following, carried, node.sources)
+
+        condition = _like(test.outputs[0])
+        testing = _Region(test, self.machine, carried, [condition]).steps()
+        return [*_copies(initial, carried, node.sources), Loop(testing, condition, steps)]
+
+
+def _dense_operands(node: Node) -> Iterator[Value]:
+    """The values that a node reads as plain memory, and which strides would break."""
+    if node.primitive in CONTROL or is_reinterpretation(node):
+        yield from node.operands
+    if node.primitive in TILED:
+        (x, *packed), layer = node.operands, node["tile"].layer
+        yield from (*packed, *map(beneath_reshape, packed))
+        spans_pixels = layer.runs < layer.window[1] or getattr(node["tile"], "fold", 1) > 1
+        if spans_pixels or beneath_reshape(x).shape[-1:] != x.shape[-1:]:
+            yield from (x, beneath_reshape(x))
+
+
+def _padding_stores(node: Node, buffer: MemRef) -> list[Store]:
+    """Fill the slabs around the operand."""
+    x, fill = node.operands
+    corner = [before for before, _ in node["padding"]]
+    stores = []
+    for axis, (before, after) in enumerate(node["padding"]):
+        for start, size in ((0, before), (before + x.shape[axis], after)):
+            starts = (*corner[:axis], start, *[0] * (x.rank - axis - 1))
+            shape = (*x.shape[:axis], size, *buffer.shape[axis + 1 :])
+            stores.append(Store(ir.broadcast(fill, shape), buffer.part(starts, shape)))
+    return stores

@@ -1,0 +1,89 @@
+"""Which dot instruction a product uses, and how wide its weights are stored."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from lowlite import ir
+from lowlite.compiler.select.tiles import ProductTile
+from lowlite.ir import Node, Value
+from lowlite.machines.description import (
+    BYTE_DOT,
+    FIRST_LEVEL_BYTES,
+    FLOAT_DOT,
+    SIGNED_BYTE_DOT,
+    WIDENING_DOT,
+    WORD_DOT,
+    Dot,
+    Machine,
+)
+
+FEW_PIXELS = 4  # with no more, reading the weights costs more than multiplying by them
+
+
+def choose_dot(node: Node, machine: Machine) -> Dot | None:
+    x = node.operands[0]
+    if node["dtype"] == np.float32:
+        return None if machine.only_integer_tiles else FLOAT_DOT
+    if node["dtype"] != np.int32 or not np.can_cast(x.dtype, np.int16):
+        return None
+    if (byte_dot := _byte_dot(x, machine)) and _weights_fit(node, np.int8):
+        return byte_dot
+    word_dot = WIDENING_DOT if WIDENING_DOT in machine.fused_dots else WORD_DOT
+    return word_dot if _weights_fit(node, np.int16) else None
+
+
+def _byte_dot(x: Value, machine: Machine) -> Dot | None:
+    dots = [dot for dot in (BYTE_DOT, SIGNED_BYTE_DOT) if dot in machine.fused_dots]
+    is_byte = x.dtype.itemsize == 1
+    return max(dots, key=lambda dot: dot.inputs == x.dtype) if dots and is_byte else None
+
+
+def _weights_fit(node: Node, dtype: type[np.integer]) -> bool:
+    """Whether `dtype` holds the weights once their zero point is taken off."""
+    weights, zero_point = node.operands[1], node["zero_points"][1]
+    low, high = np.iinfo(weights.dtype).min, np.iinfo(weights.dtype).max
+    if zero_point and (array := ir.constant_value(weights)) is not None:
+        low, high = int(array.min()), int(array.max())
+    return np.iinfo(dtype).min <= low - zero_point and high - zero_point <= np.iinfo(dtype).max
+
+
+def with_input_sums(node: Node, machine: Machine) -> Value | None:
+    """Keep the byte product for weights whose zero point z would make them nine bits wide.
+
+    With m the middle of their type, sum(x * (w - z)) = sum(x * (w - m)) + (m - z) * sum(x).
+    The last sum costs as much as one more register of outputs, so it takes a few to repay it.
+    """
+    (x, weights), (input_zero, zero) = node.operands, node["zero_points"]
+    is_eligible = node["dtype"] == np.int32 and weights.dtype.itemsize == 1
+    is_wide = node.attributes.get("groups", 1) == 1 and node.result.shape[-1] > 2 * machine.lanes
+    if not (is_eligible and is_wide and _byte_dot(x, machine)) or _weights_fit(node, np.int8):
+        return None
+    middle = np.iinfo(weights.dtype).min + 128
+    window = weights.shape[-1:] if node.primitive == "contract" else weights.shape[1:]
+    ones = ir.constant(np.ones((1, *window), np.int8))
+    sums = node.replace([x, ones], zero_points=(input_zero, 0)).result
+    return node.replace(zero_points=(input_zero, middle)).result + sums * (middle - zero)
+
+
+def centred_weights(node: Node, dot: Dot, pixels: int) -> Value:
+    weights, zero_point = node.operands[1], node["zero_points"][1]
+    if zero_point:
+        weights = ir.convert(weights, np.int16) - zero_point
+    stay_narrow = dot.weights == np.int16 and pixels <= FEW_PIXELS and _weights_fit(node, np.int8)
+    return ir.convert(weights, np.int8 if stay_narrow else dot.weights)
+
+
+def in_nibbles(tile: ProductTile, x: Value, weights: Value) -> ProductTile:
+    """Two weights to a byte, where they fit and reading them is most of the work.
+
+    The kernel reads each as the top of a byte, so the sum must have room for bytes times bytes.
+    """
+    is_worthwhile = tile.pixels <= FEW_PIXELS and weights.size > FIRST_LEVEL_BYTES
+    has_room = x.dtype.itemsize == 1 and math.prod(tile.layer.window) * tile.layer.depth <= 2**16
+    if not (is_worthwhile and has_room and weights.dtype == np.int8 and tile.steps % 2 == 0):
+        return tile
+    array = ir.constant_value(weights)
+    fits = array is not None and array.min() >= -8 and array.max() <= 7
+    return replace(tile, steps_per_byte=2) if fits else tile

@@ -1,0 +1,50 @@
+"""Laying weights out in the order that a tile reads them.
+
+This is written in the IR, so it folds for constant weights and runs as a loop for others.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from lowlite import ir
+from lowlite.compiler.select.tiles import DepthwiseTile, ProductTile, tap_groups
+from lowlite.ir import Value
+
+
+def _padded_to(x: Value, shape: Sequence[int]) -> Value:
+    return ir.pad(x, [(0, want - have) for have, want in zip(x.shape, shape, strict=True)])
+
+
+def pack_product(weights: Value, tile: ProductTile) -> Value:
+    layer, depth = tile.layer, tile.dot.depth
+    sets, runs = tile.batches * layer.groups, layer.window[0] * layer.runs
+    blocks = ir.ceiling_divide(layer.outputs, tile.block)
+    weights = ir.reshape(weights, (sets, layer.outputs, runs, layer.run_length))
+    weights = _padded_to(weights, (sets, blocks * tile.block, runs, tile.steps * depth))
+    weights = ir.reshape(weights, (sets, blocks, tile.block, runs * tile.steps, depth))
+    shape = (tile.batches, layer.groups, blocks, layer.window[0], layer.runs, tile.steps, -1)
+    packed = ir.reshape(ir.transpose(weights, (0, 1, 3, 2, 4)), shape)
+    if tile.steps_per_byte == 1:
+        return packed
+    even, odd = (ir.slice_axis(packed, 5, start, tile.steps // 2, 2) for start in (0, 1))
+    return (even & 15) + (odd << 4)
+
+
+def pack_scales(scales: Value, tile: ProductTile) -> Value:
+    """From [window row, output] to [block, window row, channel]."""
+    rows, blocks = scales.shape[0], ir.ceiling_divide(tile.layer.outputs, tile.block)
+    scales = ir.reshape(_padded_to(scales, (rows, blocks * tile.block)), (rows, blocks, -1))
+    return ir.transpose(scales, (1, 0, 2))
+
+
+def pack_depthwise(weights: Value, tile: DepthwiseTile) -> Value:
+    channels, height, width, _ = weights.shape
+    blocks, depth, absent = ir.ceiling_divide(channels, tile.block), tile.dot.depth, height * width
+    taps = [
+        [y * width + x for y, x in group] + [absent] * (depth - len(group))
+        for group in tap_groups((height, width), depth)
+    ]
+    weights = _padded_to(ir.reshape(weights, (channels, -1)), (blocks * tile.block, absent + 1))
+    packed = ir.gather(weights, tile.channels[:, None, :, None], np.array(taps)[:, None, :])
+    return ir.reshape(packed, (blocks, len(taps), -1))

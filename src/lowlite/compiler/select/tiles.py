@@ -1,0 +1,265 @@
+"""Register tiles: the shape of a convolution's innermost work, chosen by counting cycles."""
+
+import math
+from dataclasses import dataclass, replace
+from functools import cache
+
+import numpy as np
+
+from lowlite.ir import ceiling_divide
+from lowlite.machines.description import FLOAT_DOT, Dot, Machine, in_pairs
+
+# Recent cores start two products and two loads a cycle, and a fused product takes four cycles.
+PRODUCTS_PER_CYCLE = 2
+LOADS_PER_CYCLE = 2
+PRODUCT_LATENCY = 4
+TILE_OVERHEAD_CYCLES = 12
+EPILOGUE_CYCLES = 1.5  # for each accumulator
+STORE_CYCLES = 1.5  # for each four, two or one of a pixel's accumulators, which narrow together
+ADDRESS_CYCLES = 2  # for each pixel whose row and column must be found by division
+BYTES_PER_CYCLE = 6  # from memory
+ADDRESS_REGISTERS = 8
+LONGEST_UNROLLING = 160  # products in a depthwise tile; more only costs compile time
+
+Tap = tuple[int, int]
+
+
+@dataclass(frozen=True)
+class Layer:
+    """The geometry of a two-dimensional convolution."""
+
+    shape: tuple[int, int, int, int]  # of the result: batch, height, width, channels
+    window: tuple[int, int]
+    strides: tuple[int, int]
+    dilations: tuple[int, int]
+    groups: int
+    depth: int  # input channels in a group
+    is_scaled: bool = False  # whether each row of the window has its own scale for each output
+    has_gaps: bool = False  # whether some weights stand for no tap: see `gaps`
+
+    @property
+    def outputs(self) -> int:
+        """Output channels in a group."""
+        return self.shape[3] // self.groups
+
+    @property
+    def multiply_adds(self) -> int:
+        return math.prod(self.shape) * math.prod(self.window) * self.depth
+
+    @property
+    def is_depthwise(self) -> bool:
+        return self.depth == 1 and self.groups > 1
+
+    @property
+    def is_pointwise(self) -> bool:
+        return self.window == self.strides == (1, 1)
+
+    @property
+    def runs(self) -> int:
+        """Contiguous stretches of input in a row of the window."""
+        return 1 if self.groups == self.dilations[1] == 1 else self.window[1]
+
+    @property
+    def run_length(self) -> int:
+        return self.depth * self.window[1] // self.runs
+
+
+@dataclass(frozen=True)
+class ProductTile:
+    """Some pixels by `vectors` registers of `lanes` output channels.
+
+    Weights are packed [batch, group, block, window row, run, step, channel, dot depth], so that a
+    tile reads them straight through. Four-bit weights may hold two steps in each byte.
+    """
+
+    layer: Layer
+    dot: Dot
+    lanes: int
+    vectors: int
+    batches: int  # sets of weights: one for all images, or one each
+    steps_per_byte: int = 1
+
+    @property
+    def block(self) -> int:
+        return self.lanes * self.vectors
+
+    @property
+    def channels(self) -> np.ndarray:
+        """The output channel in each accumulator lane, as [group, block, lane]."""
+        layer, blocks = self.layer, ceiling_divide(self.layer.outputs, self.block)
+        within = np.arange(blocks * self.block).reshape(blocks, -1)
+        return np.arange(layer.groups)[:, None, None] * layer.outputs + within
+
+    @property
+    def steps(self) -> int:
+        return ceiling_divide(self.layer.run_length, self.dot.depth)
+
+    @property
+    def pixels(self) -> int:
+        """That share one set of weights."""
+        return math.prod(self.layer.shape[:3]) // self.batches
+
+    def steps_per_load(self, machine: Machine) -> int:
+        return math.gcd(self.steps, machine.multiplier_bytes // self.dot.step.itemsize or 1)
+
+
+@dataclass(frozen=True)
+class Sweep:
+    """How tiles cover the pixels: `rows` at a time, along lines of `line` pixels."""
+
+    rows: int
+    line: int
+    lines: int
+    tiles: int  # in all the lines
+    cycles: float
+
+
+def choose_product_tile(layer: Layer, dot: Dot, batches: int, machine: Machine) -> ProductTile:
+    pairs, has_pairs = in_pairs(dot), math.prod(layer.shape[:3]) > batches
+    if pairs in machine.fused_dots and has_pairs and layer.run_length % pairs.depth == 0:
+        dot = pairs
+    lanes = machine.lanes
+    while lanes > machine.segment_bytes // 4 and lanes >= 2 * layer.outputs:
+        lanes //= 2
+    most = min(ceiling_divide(layer.outputs, lanes), 8 // dot.pixels // (1 + layer.is_scaled))
+    tiles = [ProductTile(layer, dot, lanes, vectors, batches) for vectors in range(1, most + 1)]
+    return min(tiles, key=lambda tile: choose_sweep(tile, layer.is_pointwise, machine).cycles)
+
+
+@cache
+def choose_sweep(tile: ProductTile, evenly_spaced: bool, machine: Machine) -> Sweep:
+    """Along image rows, or through all pixels, which wastes less but may cost addressing."""
+    layer, is_fused = tile.layer, tile.dot in machine.fused_dots
+    steps = layer.window[0] * layer.runs * tile.steps
+    whole, rest = divmod(ceiling_divide(layer.outputs, tile.lanes), tile.vectors)
+    latency = PRODUCT_LATENCY if is_fused or tile.dot == FLOAT_DOT else 1
+
+    together, held = tile.dot.pixels, tile.steps_per_load(machine)
+
+    def block_cycles(rows: int, vectors: int) -> float:
+        products = rows * vectors / PRODUCTS_PER_CYCLE
+        loads = (rows / held + vectors * together) / LOADS_PER_CYCLE
+        # Whichever is not the bottleneck still takes slots in the front end.
+        step = max(products, loads, latency) + 0.15 * min(products, loads) + 0.25
+        stores = vectors // 4 + (vectors % 4).bit_count()
+        epilogue = rows * (vectors * EPILOGUE_CYCLES + stores * STORE_CYCLES)
+        return steps * step + epilogue + TILE_OVERHEAD_CYCLES
+
+    def fits(rows: int) -> bool:
+        """Beside the accumulators, the weights and one pixel, unless each weight is used once."""
+        operands = (tile.vectors if rows > 1 else 1) + 1 + (not is_fused)
+        if machine.multiplier_bytes:  # every pixel keeps a register
+            operands = tile.vectors * together + rows + 2
+        totals = rows * tile.vectors * (1 + layer.is_scaled)
+        return rows % together == 0 and totals + operands <= machine.registers
+
+    sweeps = []
+    for line in dict.fromkeys([tile.pixels, layer.shape[2]]):
+        is_scattered = line != layer.shape[2] and not evenly_spaced
+        for rows in filter(
+            fits, range(1, min(line, ADDRESS_REGISTERS if is_scattered else 14) + 1)
+        ):
+            cycles = whole * block_cycles(rows, tile.vectors) + is_scattered * rows * ADDRESS_CYCLES
+            cycles += block_cycles(rows, rest) if rest else 0
+            count = tile.pixels // line * ceiling_divide(line, rows)
+            sweeps.append(Sweep(rows, line, tile.pixels // line, count, count * cycles))
+    return min(sweeps, key=lambda sweep: sweep.cycles)
+
+
+def choose_pixels_in_lanes(layer: Layer, dot: Dot, machine: Machine) -> int:
+    """How many neighbours a layer with few outputs should compute as one pixel's channels."""
+    images, rows, width, outputs = layer.shape
+    (height, taps), (down, across) = layer.window, layer.strides
+    if outputs >= 2 * machine.lanes or layer.groups > 1 or layer.dilations[1] > 1:
+        return 1
+
+    def cycles(pixels: int) -> float:
+        wide = replace(
+            layer,
+            shape=(images, rows, ceiling_divide(width, pixels), outputs * pixels),
+            window=(height, taps + (pixels - 1) * across),
+            strides=(down, across * pixels),
+        )
+        # A wide pixel's epilogue is a pass of its own, so it has to win clearly.
+        penalty = 1.15 if pixels > 1 else 1
+        return layer_cycles(choose_product_tile(wide, dot, 1, machine), machine) * penalty
+
+    useful = [n for n in (1, 2, 4, 8, 16, 32) if n == 1 or n * outputs <= 4 * machine.lanes]
+    return min((n for n in useful if n <= width), key=cycles)
+
+
+def layer_cycles(tile: ProductTile, machine: Machine) -> float:
+    """With the wait for weights that are too many to stay in the core's cache."""
+    layer = tile.layer
+    weights = tile.batches * layer.shape[3] * math.prod(layer.window) * layer.depth
+    waiting = max(weights * tile.dot.weights.itemsize - machine.cache_bytes, 0) / BYTES_PER_CYCLE
+    return choose_sweep(tile, layer.is_pointwise, machine).cycles + waiting
+
+
+@dataclass(frozen=True)
+class DepthwiseTile:
+    """`pixels` neighbours in a row, by one register of `block` input channels.
+
+    A dot instruction sums neighbouring elements, so the registers of several taps are interleaved
+    first. Weights are packed [block, tap group, channel in `order`, dot depth].
+
+    Where a pixel's channels fill only part of a register, it holds `fold` pixels end to end.
+    """
+
+    layer: Layer
+    dot: Dot
+    block: int
+    pixels: int
+    segment_bytes: int
+    fold: int
+
+    @property
+    def order(self) -> np.ndarray:
+        """The channel in each accumulator lane. Interleaving deals each segment out in turn."""
+        segments = np.arange(self.block).reshape(-1, self.dot.depth, self.segment_bytes // 4)
+        return segments.swapaxes(0, 1).reshape(-1)
+
+    @property
+    def last_start(self) -> int:
+        """The last block moves back to fit, so that one piece of code serves for all."""
+        return max(self.layer.shape[3] - self.block, 0)
+
+    @property
+    def channels(self) -> np.ndarray:
+        """The channel in each lane of the whole layer, as [block, lane]."""
+        starts = np.arange(0, self.layer.shape[3], self.block).clip(max=self.last_start)
+        return starts[:, None] + self.order % (self.block // self.fold)
+
+
+def tap_groups(window: tuple[int, int], depth: int) -> list[list[Tap]]:
+    """The taps that share a dot: columns where possible, as the next pixel can reuse those."""
+    height, width = window
+    whole = height - height % depth
+    groups = [
+        [(y, x) for y in range(top, top + depth)]
+        for top in range(0, whole, depth)
+        for x in range(width)
+    ]
+    if whole < height:
+        columns = depth // (height - whole)
+        for left in range(0, width, columns):
+            span = range(left, min(left + columns, width))
+            groups.append([(y, x) for x in span for y in range(whole, height)])
+    return groups
+
+
+def choose_depthwise_tile(layer: Layer, dot: Dot, machine: Machine) -> DepthwiseTile:
+    _, _, width, channels = layer.shape
+    block = machine.vector_bytes // dot.inputs.itemsize
+    can_fold = layer.strides[1] == 1 and block % channels == 0 and block <= width * channels
+    fold = block // channels if can_fold else 1
+    while block * dot.inputs.itemsize > machine.segment_bytes and block >= 2 * channels * fold:
+        block //= 2
+    products = len(tap_groups(layer.window, dot.depth)) * dot.depth
+    # Pixels that share no inputs gain little from one tile, and their inputs crowd the registers.
+    shares_inputs = fold == layer.strides[1] == 1 or dot.depth == 1
+    accumulators = machine.registers // (2 if shares_inputs else 4)
+    most = min(8, accumulators // dot.depth, LONGEST_UNROLLING // products, width // fold)
+    # A tile costs about one pixel more than it holds: its weights, and its window's overhang.
+    count = min(range(1, max(most, 1) + 1), key=lambda n: ceiling_divide(width, n * fold) * (n + 1))
+    return DepthwiseTile(layer, dot, block, count * fold, machine.segment_bytes, fold)

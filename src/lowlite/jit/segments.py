@@ -1,0 +1,111 @@
+"""A model cut wherever its structure depends on its inputs.
+
+A segment is the steps from one cut to the next. It ends in a question, such as "how many elements
+did WHERE find?", and its key with the answer gives the next segment's key. So the segments of a
+model form a tree, which grows as runs take new paths. Most models are a single whole segment.
+"""
+
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from lowlite.jit.cache import digest
+from lowlite.model.storage import ARBITRARY
+
+Action = Callable[[Sequence[np.ndarray]], Sequence[np.ndarray]]
+
+
+@dataclass(frozen=True)
+class Native:
+    """Generated code, by its key."""
+
+    key: str
+
+
+@dataclass(frozen=True)
+class InPython:
+    """Work on strings or hash tables, in the evaluator."""
+
+    action: Action
+    sources: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class View:
+    """A slice and then a reshape. Code for these would have to be made anew for every length."""
+
+    bounds: tuple[tuple[int, int | None, int], ...]
+    shape: tuple[int, ...]
+
+    def __call__(self, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
+        selection = (*(slice(*bound) for bound in self.bounds), ...)
+        return [arrays[0][selection].reshape(self.shape)]  # type: ignore[index]
+
+
+@dataclass(frozen=True)
+class Step:
+    """Arrays go by name: an input's, a state's key, or one that an earlier step wrote."""
+
+    work: Native | InPython | View
+    reads: tuple[str, ...]
+    writes: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Segment:
+    steps: tuple[Step, ...]
+    defaults: dict[str, np.ndarray]  # constants, and the first values of state
+    shapes: dict[int, tuple[int, ...]]  # of the tensors so far that differ from the file's
+    question: str | None = None
+    outputs: tuple[str, ...] = ()
+    updates: dict[str, str] = field(default_factory=dict)  # where each state's new value is
+    # One native step does it all, and keeps the states named by `defaults` in its arena.
+    is_whole: bool = False
+
+    @property
+    def is_plain_data(self) -> bool:
+        has_objects = any(array.dtype.kind == "O" for array in self.defaults.values())
+        return not has_objects and not any(isinstance(step.work, InPython) for step in self.steps)
+
+    def first_value(self, name: str) -> np.ndarray:
+        default = self.defaults[name]
+        if name.startswith(ARBITRARY):
+            return np.frombuffer(os.urandom(default.nbytes), default.dtype).reshape(default.shape)
+        return default
+
+
+class Ready(NamedTuple):
+    """A segment with its code loaded: an action for each step."""
+
+    segment: Segment
+    actions: Sequence[Action]
+
+
+def input_name(position: int) -> str:
+    return f"input {position}"
+
+
+@dataclass
+class Walk:
+    """One run's way through the tree. It changes nothing outside itself."""
+
+    key: str  # of the next segment
+    arrays: dict[str, np.ndarray]
+    answers: list[np.ndarray] = field(default_factory=list)
+    end: Segment | None = None
+
+    def follow(self, ready: Ready) -> None:
+        segment, arrays = ready.segment, self.arrays
+        for name in segment.defaults.keys() - arrays.keys():
+            arrays[name] = segment.first_value(name)
+        for step, action in zip(segment.steps, ready.actions, strict=True):
+            results = action([arrays[name] for name in step.reads])
+            arrays.update(zip(step.writes, results, strict=True))
+        if segment.question is None:
+            self.end = segment
+        else:
+            self.answers.append(answer := arrays[segment.question])
+            self.key = digest(self.key, answer.tolist())

@@ -1,0 +1,1 @@
+"""LiteRT's integer and float arithmetic, which the lowerings of many operators share."""

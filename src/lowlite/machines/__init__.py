@@ -1,0 +1,1 @@
+"""What each CPU can do, and what that costs. Nothing here needs LLVM."""

@@ -1,0 +1,1 @@
+"""The `.tflite` file format: its schema, and reading and writing it."""
