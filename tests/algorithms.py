@@ -5,7 +5,7 @@ import math
 from machines import traced
 
 from lowlite.codegen.isa import INSTRUCTION_SETS
-from lowlite.compiler.schedule.planner import optimize
+from lowlite.compiler.pipeline import optimize
 
 
 def optimized_nodes(isa, function, *arrays):

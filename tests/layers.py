@@ -4,9 +4,9 @@ import numpy as np
 from machines import random_array, traced
 
 from lowlite import ir
-from lowlite.codegen.build import optimized
 from lowlite.codegen.isa import INSTRUCTION_SETS
 from lowlite.codegen.llvm.host import target_machine
+from lowlite.codegen.llvm.objects import optimized
 from lowlite.codegen.module import Module
 from lowlite.compiler.schedule.planner import schedule_program
 

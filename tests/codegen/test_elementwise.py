@@ -9,7 +9,7 @@ from machines import assert_native_evaluates, random_array, traced
 
 from lowlite import ir
 from lowlite.codegen.isa import INSTRUCTION_SETS
-from lowlite.compiler.schedule.planner import optimize
+from lowlite.compiler.pipeline import optimize
 from lowlite.ir.primitives import ELEMENTWISE_FUNCTIONS
 from lowlite.machines.cpus import X86_INSTRUCTION_SETS
 

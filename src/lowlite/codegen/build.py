@@ -3,12 +3,11 @@
 from collections.abc import Sequence
 from functools import partial
 
-from llvmlite import binding as llvm
-
 from lowlite.codegen.background import Job, background
 from lowlite.codegen.isa import INSTRUCTION_SETS
 from lowlite.codegen.linking import link
 from lowlite.codegen.llvm.host import target_machine
+from lowlite.codegen.llvm.objects import object_file
 from lowlite.codegen.module import COUNTER_BYTES, Module
 from lowlite.codegen.sharing import team_texts
 from lowlite.compiler.memory.guards import arena_of
@@ -36,13 +35,13 @@ def build(
     with background() as start:
 
         def send(text: str) -> None:
-            batches.append(start(partial(_compiled, text, machine)))
+            batches.append(start(partial(object_file, text, machine)))
 
         module = Module(plan.steps, isa, threads, arena.size if profile else None, guard, send)
         text, constants = module.text(target, flushes), module.constants()
         kernels = [batch() for batch in batches]
     return Artifact(
-        code=link([_compiled(text, machine), *kernels], ENTRY),
+        code=link([object_file(text, machine), *kernels], ENTRY),
         constants=constants,
         arena_bytes=arena.size + COUNTER_BYTES * count,
         inputs=slots(plan.inputs),
@@ -64,26 +63,7 @@ def build_team(target: Cpu) -> tuple[bytes, bytes]:
 
 
 def image_of(text: str, target: Cpu) -> bytes:
-    return link([_compiled(text, target_machine(target))], ENTRY)
-
-
-def _compiled(text: str, machine: llvm.TargetMachine) -> bytes:
-    with llvm.create_context() as context, optimized(text, machine, context) as module:
-        return machine.emit_object(module)
-
-
-def optimized(
-    text: str, machine: llvm.TargetMachine, context: llvm.ContextRef | None = None
-) -> llvm.ModuleRef:
-    """The kernels are already in their final shape; they only need their variables in registers."""
-    module = llvm.parse_assembly(text, context)
-    module.triple, module.data_layout = machine.triple, str(machine.target_data)
-    module.verify()
-    passes = llvm.create_new_module_pass_manager()
-    passes.add_sroa_pass()
-    passes.add_dead_code_elimination_pass()
-    passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
-    return module
+    return link([object_file(text, target_machine(target))], ENTRY)
 
 
 def slots(buffers: Sequence[MemRef]) -> tuple[Slot, ...]:

@@ -2,9 +2,10 @@
 
 import numpy as np
 
-from lowlite.codegen.build import optimized, slots
+from lowlite.codegen.build import slots
 from lowlite.codegen.isa import INSTRUCTION_SETS
 from lowlite.codegen.llvm.host import target_machine
+from lowlite.codegen.llvm.objects import optimized
 from lowlite.codegen.module import Module
 from lowlite.compiler.memory.arena import ALIGNMENT
 from lowlite.compiler.schedule.planner import schedule_program

@@ -8,11 +8,8 @@ from collections.abc import Iterator, Sequence
 
 from lowlite import ir
 from lowlite.compiler.memory.arena import lay_out_arena
-from lowlite.compiler.passes.batches import split_batch
-from lowlite.compiler.passes.biases import absorb_biases
-from lowlite.compiler.passes.encoding import requantize_into_encodings
-from lowlite.compiler.passes.simplify import array_of, simplify
-from lowlite.compiler.passes.tabulation import tabulate_chains
+from lowlite.compiler.passes.simplify import array_of
+from lowlite.compiler.pipeline import optimize
 from lowlite.compiler.schedule.fusion import (
     CONTROL,
     beneath_reshape,
@@ -31,18 +28,10 @@ from lowlite.compiler.schedule.steps import (
     Store,
     dense_strides,
 )
-from lowlite.compiler.select.blockwise import select_scaled_products
-from lowlite.compiler.select.kernels import select_kernels
 from lowlite.compiler.select.primitives import TILED
 from lowlite.ir import Node, Program, Value, with_entry
 from lowlite.ir.evaluator import failure_message
 from lowlite.machines.description import Machine
-
-
-def optimize(program: Program, machine: Machine) -> Program:
-    program = tabulate_chains(split_batch(simplify(program), machine), machine)
-    program = simplify(select_kernels(select_scaled_products(program, machine), machine))
-    return simplify(requantize_into_encodings(absorb_biases(program)))
 
 
 def schedule_program(program: Program, machine: Machine) -> Schedule:

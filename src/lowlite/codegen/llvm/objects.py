@@ -1,0 +1,22 @@
+"""From LLVM's text to an object file."""
+
+from llvmlite import binding as llvm
+
+
+def object_file(text: str, machine: llvm.TargetMachine) -> bytes:
+    with llvm.create_context() as context, optimized(text, machine, context) as module:
+        return machine.emit_object(module)
+
+
+def optimized(
+    text: str, machine: llvm.TargetMachine, context: llvm.ContextRef | None = None
+) -> llvm.ModuleRef:
+    """The kernels are already in their final shape; they only need their variables in registers."""
+    module = llvm.parse_assembly(text, context)
+    module.triple, module.data_layout = machine.triple, str(machine.target_data)
+    module.verify()
+    passes = llvm.create_new_module_pass_manager()
+    passes.add_sroa_pass()
+    passes.add_dead_code_elimination_pass()
+    passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
+    return module
