@@ -1,0 +1,150 @@
+"""Worker processes share the jobs, and nothing that happens to one changes a result."""
+
+import os
+import subprocess
+import sys
+import textwrap
+import threading
+import time
+
+import pytest
+
+import lowlite
+from lowlite.codegen import workers
+from lowlite.codegen.workers import in_parallel, start_workers
+
+JOBS = '''
+import os, time, lowlite
+from pathlib import Path
+
+def shared(item):
+    """In the caller, this waits until a worker has begun a job."""
+    caller, flag, action = item
+    if os.getpid() != caller:
+        Path(flag).touch()
+        exec(action)
+    deadline = time.monotonic() + 60
+    while not Path(flag).exists() and time.monotonic() < deadline:
+        time.sleep(0.01)
+    return os.getpid(), lowlite.__file__
+'''
+
+
+@pytest.fixture
+def jobs(tmp_path, monkeypatch):
+    (tmp_path / "some_jobs.py").write_text(JOBS)
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(workers, "core_count", lambda: 2)
+    workers.stop_workers()
+    yield __import__("some_jobs")
+    workers.stop_workers()
+
+
+def run_shared(jobs, tmp_path, action=""):
+    start_workers(["some_jobs"])
+    items = [(os.getpid(), tmp_path / "flag", action)] * 6
+    results = sorted(in_parallel(jobs.shared, items))
+    assert (tmp_path / "flag").exists()
+    assert [position for position, _ in results] == list(range(6))
+    return {result for _, result in results}
+
+
+def test_a_worker_runs_this_copy_and_then_ends(jobs, tmp_path, monkeypatch):
+    (tmp_path / "lowlite.py").write_text("raise SystemExit")
+    monkeypatch.setattr(workers, "NEXT_JOB_SECONDS", 0.2)
+    start_workers([])
+    (worker,) = workers._workers
+    assert (worker.process.pid, lowlite.__file__) in run_shared(jobs, tmp_path, "print(1)")
+    worker.thread.join(60)
+    assert worker.process.returncode is not None
+    assert not workers._workers
+
+
+@pytest.mark.parametrize("action", ["os._exit(3)", "1 / 0"])
+def test_the_caller_does_what_a_worker_could_not(action, jobs, tmp_path):
+    assert run_shared(jobs, tmp_path, action) == {(os.getpid(), lowlite.__file__)}
+
+
+def test_an_exception_reaches_the_caller_and_drops_the_other_jobs(jobs):
+    start_workers([])
+    with pytest.raises(ValueError, match="'x'"):
+        list(in_parallel(int, ["1", "x", *"23456"]))
+    assert not workers._waiting
+
+
+def test_threads_get_their_own_results(jobs, tmp_path):
+    run_shared(jobs, tmp_path)
+    results = {}
+
+    def work(start):
+        results[start] = dict(in_parallel(str, range(start, start + 2000)))
+
+    threads = [threading.Thread(target=work, args=(start,)) for start in (0, 5000, 9000)]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+    assert results == {s: {i: str(s + i) for i in range(2000)} for s in (0, 5000, 9000)}
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [("frozen", True), ("executable", ""), ("executable", "uwsgi"), ("executable", "no/python")],
+)
+def test_where_no_worker_can_start_the_caller_works_alone(name, value, jobs, monkeypatch):
+    monkeypatch.setattr(sys, name, value, raising=False)
+    start_workers([])
+    assert not workers._workers
+    assert dict(in_parallel(abs, [-1, -2])) == {0: 1, 1: 2}
+
+
+def test_long_work_starts_workers_by_itself(jobs, monkeypatch):
+    monkeypatch.setattr(workers, "WORTHWHILE_SECONDS", 0.01)
+    list(in_parallel(time.sleep, [0.02] * 3))
+    assert len(workers._workers) == 1
+
+
+def run_script(tmp_path, body):
+    start = (
+        "import atexit, os\nfrom lowlite.codegen import workers\nworkers.core_count = lambda: 2\n"
+    )
+    (script := tmp_path / "script.py").write_text(start + textwrap.dedent(body))
+    done = subprocess.run([sys.executable, "-Xdev", script], capture_output=True, text=True)
+    assert "Traceback" not in done.stderr
+    assert "ResourceWarning" not in done.stderr
+    return done.stdout
+
+
+def test_jobs_run_while_python_exits(tmp_path):
+    body = """
+    @atexit.register
+    def last():
+        workers.start_workers([])
+        print(dict(workers.in_parallel(abs, [-4])), len(workers._workers))
+    """
+    assert run_script(tmp_path, body) == "{0: 4} 0\n"
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="forks, and reads /proc")
+def test_a_worker_ends_with_its_parent_though_a_forked_child_lives(tmp_path):
+    body = """
+    import time
+    workers.start_workers([])
+    (worker,) = workers._workers
+    if os.fork():
+        os._exit(0)
+
+    def is_running():
+        try:
+            with open(f"/proc/{worker.process.pid}/stat") as file:
+                return ") Z" not in file.read()
+        except OSError:
+            return False
+
+    deadline = time.monotonic() + 60
+    while is_running() and time.monotonic() < deadline:
+        time.sleep(0.01)
+    workers.start_workers([])
+    print(is_running(), dict(workers.in_parallel(abs, [-4])))
+    """
+    assert run_script(tmp_path, body) == "False {0: 4}\n"
