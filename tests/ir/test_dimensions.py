@@ -5,8 +5,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from lowlite import ir
-from lowlite.compiler.schedule.steps import flatten, unflatten
 from lowlite.ir.dimensions import as_symbol, substitute
+from lowlite.ir.indexing import flatten, unflatten
 
 A, B = ir.symbol("a", 0, 7), ir.symbol("b", 1, 40)
 

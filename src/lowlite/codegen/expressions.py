@@ -14,18 +14,8 @@ from lowlite.codegen.llvm.emitter import Pointer
 from lowlite.codegen.llvm.vector import Vector
 from lowlite.codegen.reduction import Reduction
 from lowlite.codegen.requantize import requantize
-from lowlite.compiler.schedule.steps import Position, flatten, unflatten
-from lowlite.ir import Dimension, Node, Value
-
-
-def broadcast_position(position: Position, shape: Sequence[int]) -> Position:
-    """Where an operand of this shape is read for a result at `position`."""
-    trailing = position[len(position) - len(shape) :]
-    return tuple(0 if size == 1 else i for i, size in zip(trailing, shape, strict=True))
-
-
-def reshaped_position(position: Position, before: Sequence[int], after: Sequence[int]) -> Position:
-    return position if before == after else unflatten(flatten(position, before), after)
+from lowlite.ir import Dimension, Node, Value, indexing
+from lowlite.ir.indexing import Position, broadcast_position, reshaped_position
 
 
 class Expressions:
@@ -55,9 +45,11 @@ class Expressions:
         wide = index if index.dtype.itemsize >= 4 else index.convert(np.int32)
         return self.builder.symbol(wide.clamp(0, highest), 0, highest)
 
+    def index(self, x: Value, position: Position, highest: Dimension) -> Dimension:
+        return self.clamped(self.at(x, position), int(highest))
+
     def window_start(self, x: Value, starts: Sequence[Value], sizes: Sequence[int]) -> Position:
-        axes = zip(starts, x.shape, sizes, strict=True)
-        return tuple(self.clamped(self.at(start, ()), limit - size) for start, limit, size in axes)
+        return indexing.window_start(x, starts, tuple(sizes), self.index)
 
     def _compute(self, value: Value, position: Position) -> Vector:
         if value in self.frame.kernel.inputs:
@@ -87,38 +79,7 @@ class Expressions:
                 return self._looked_up(node["table"], x, position)
             case "reduce":
                 return self._reduced(node, position)
-        return self.at(x, self._source_position(node, position))
-
-    def _source_position(self, node: Node, position: Position) -> Position:
-        """Which element of its first operand an index map has at `position`."""
-        x, *others = node.operands
-        match node.primitive:
-            case "checked":
-                return position
-            case "reshape":
-                return reshaped_position(position, node.result.shape, x.shape)
-            case "broadcast":
-                return broadcast_position(position, x.shape)
-            case "transpose":
-                return tuple(position[node["order"].index(axis)] for axis in range(x.rank))
-            case "slice":
-                axes = zip(node["starts"], position, node["strides"], strict=True)
-                return tuple(start + i * stride for start, i, stride in axes)
-            case "dynamic_slice":
-                corner = self.window_start(x, others, node["sizes"])
-                return tuple(start + i for start, i in zip(corner, position, strict=True))
-            case "windows":
-                places, taps = position[: x.rank], position[x.rank :]
-                sliding = zip(places, node["strides"], taps, node["dilations"], strict=True)
-                return tuple(i * stride + k * dilation for i, stride, k, dilation in sliding)
-        assert node.primitive == "gather", node.primitive
-        axis = node["axis"]
-        end = len(position) - (x.rank - axis - len(others))
-        chosen = (
-            self.clamped(self.operand(index, position[axis:end]), size - 1)
-            for index, size in zip(others, x.shape[axis:], strict=False)
-        )
-        return (*position[:axis], *chosen, *position[end:])
+        return self.at(x, indexing.source_position(node, position, self.index))
 
     def _converted(self, x: Value, position: Position, dtype: np.dtype) -> Vector:
         """A quantized value that never reaches memory stays in 32-bit lanes."""

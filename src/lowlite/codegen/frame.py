@@ -8,9 +8,10 @@ import numpy as np
 from lowlite.codegen.isa import InstructionSet
 from lowlite.codegen.llvm.emitter import Emitter, Pointer, Share
 from lowlite.codegen.llvm.vector import Vector, join
-from lowlite.compiler.schedule.steps import Kernel, MemRef, Position
+from lowlite.compiler.schedule.steps import Kernel, MemRef
 from lowlite.ir import Dimension, Expression
 from lowlite.ir.dimensions import Symbol, as_symbol, substitute, symbols_in, terms_of
+from lowlite.ir.indexing import Position
 
 SPARSEST_LOAD = 4  # elements loaded for each one used, beyond which lanes load one by one
 

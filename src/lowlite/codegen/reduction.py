@@ -11,7 +11,7 @@ from lowlite import ir
 from lowlite.codegen import elementwise
 from lowlite.codegen.frame import Frame
 from lowlite.codegen.llvm.vector import Vector
-from lowlite.compiler.schedule.steps import Position, unflatten
+from lowlite.ir.indexing import Position, unflatten
 
 LONGEST_UNROLLED = 9  # terms: a three-by-three pool
 REGISTERS = 4  # of independent totals, enough to hide the latency of an addition

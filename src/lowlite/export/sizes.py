@@ -27,7 +27,7 @@ def _columns(program: ir.Program) -> Iterator[ir.Shape]:
             shapes = [ir.with_entry(shape, node["axis"], 1) for shape in shapes]
         elif node.primitive == "contract":
             shapes = [(*shape[:-2], shape[-1]) for shape in shapes]
-        elif node.primitive not in ir.ELEMENTWISE:
+        elif not node.has(ir.Trait.ELEMENTWISE):
             yield from (column for region in node.regions for column in _columns(region))
             continue
         for axis in range(-max(map(len, shapes)), 0):

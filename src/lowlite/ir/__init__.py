@@ -5,6 +5,7 @@ from lowlite.ir.core import (
     Node,
     Program,
     State,
+    Trait,
     Type,
     Value,
     attributed_to,
@@ -86,7 +87,6 @@ from lowlite.ir.functions import (
 )
 from lowlite.ir.loops import while_loop
 from lowlite.ir.primitives import (
-    ELEMENTWISE,
     argsort,
     broadcast_shapes,
     contract,

@@ -10,13 +10,18 @@ from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
+from enum import Flag, auto
 from functools import cache, cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from lowlite.errors import ModelError
 from lowlite.ir.dimensions import Dimension, Shape, product, symbols_in
+
+if TYPE_CHECKING:
+    from lowlite.ir.indexing import Clamped, Position
+    from lowlite.ir.regions import Region
 
 
 class IllFormedError(ModelError):
@@ -57,8 +62,40 @@ class Type:
         return f"{name}[{', '.join(map(str, self.shape))}]"
 
 
-# Each primitive's typing rule: operands positionally, attributes by keyword.
-TYPING_RULES: dict[str, Callable[..., Type | Sequence[Type]]] = {}
+class Trait(Flag):
+    """What the passes may assume of a primitive, or must do for it."""
+
+    NONE = 0
+    ELEMENTWISE = auto()  # arithmetic on operands that broadcast
+    KEEPS_POSITIONS = auto()  # an element comes from the operands' elements at its own position
+    REPEATS = auto()  # it is cheap, and its result may be far larger than its operands
+    VIEW = auto()  # free to repeat in every kernel that reads it
+    ASSEMBLY = auto()  # its operands are parts of its result
+    STATEMENT = auto()  # its elements must be written in order
+    UPDATE = auto()  # its result is its first operand, with some elements changed
+    CONTROL = auto()  # it decides at run time which of its regions run
+    PRODUCT = auto()  # sums of products of its first two operands, or the end of such a sum
+    TILED = auto()  # it has a `tile`, and reads its operands from memory
+    ANCHOR = auto()  # it shapes a kernel's loop nest, so a kernel has one at most
+    ALWAYS_STORED = auto()  # it cannot be computed where it is read
+    MAY_ALIAS = auto()  # its result may share memory with its operands
+    NEVER_FOLDED = auto()  # the compiler does not evaluate it, even on constants
+
+
+@dataclass(frozen=True)
+class Primitive:
+    """All that the passes know of an operation. `ir.primitives.primitive` declares one."""
+
+    name: str
+    typing: Callable[..., Type | Sequence[Type]]  # operands positionally, attributes by keyword
+    traits: Trait = Trait.NONE
+    # Where each element is one of the first operand's: see `indexing.source_position`.
+    index_map: Callable[[Node, Position, Clamped], Position] | None = None
+    # See `regions.operand_regions`. Without a rule, all of every operand is needed.
+    regions: Callable[[Node, Region], list[Region]] | None = None
+
+
+PRIMITIVES: dict[str, Primitive] = {}
 
 _sources: ContextVar[tuple[str, ...]] = ContextVar("sources", default=())
 
@@ -78,10 +115,11 @@ class Node:
 
     def __init__(self, primitive: str, operands: Sequence[Value], **attributes: Any) -> None:
         self.primitive = primitive
+        self.definition = PRIMITIVES[primitive]
         self.operands = tuple(operands)
         self.attributes = attributes
         self.sources = _sources.get()
-        types = TYPING_RULES[primitive](*operands, **attributes)
+        types = self.definition.typing(*operands, **attributes)
         types = [types] if isinstance(types, Type) else types
         self.results = tuple(Value(self, index, type) for index, type in enumerate(types))
         # What must run first to reveal the symbolic sizes that the attributes mention.
@@ -105,6 +143,10 @@ class Node:
     @property
     def regions(self) -> tuple[Program, ...]:
         return self.attributes.get("regions", ())
+
+    def has(self, traits: Trait) -> bool:
+        """Whether its primitive has any of these."""
+        return bool(self.definition.traits.value & traits.value)
 
     def __getitem__(self, name: str) -> Any:
         return self.attributes[name]

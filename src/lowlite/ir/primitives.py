@@ -1,6 +1,6 @@
-"""The primitives: each one's meaning, and its typing rule.
+"""The primitives: each one's meaning, typing rule, traits, index map and regions.
 
-A rule takes operands positionally and attributes by keyword. Decorated, it builds the node.
+A typing rule takes operands positionally and attributes by keyword. Decorated, it builds the node.
 """
 
 import functools
@@ -9,32 +9,65 @@ from typing import Any, ParamSpec
 
 import numpy as np
 
-from lowlite.ir.core import TYPING_RULES, Node, Program, Type, Value, is_float, is_integer, require
+from lowlite.ir import indexing, regions
+from lowlite.ir.core import (
+    PRIMITIVES,
+    Node,
+    Primitive,
+    Program,
+    Trait,
+    Type,
+    Value,
+    is_float,
+    is_integer,
+    require,
+)
 from lowlite.ir.dimensions import Dimension, Shape, bounds, larger, product
+from lowlite.ir.indexing import Clamped, Position
+from lowlite.ir.regions import Region
 
 P = ParamSpec("P")
 Padding = tuple[tuple[Dimension, Dimension], ...]
 BOOL, INT32 = np.dtype(bool), np.dtype(np.int32)
 
-
-def primitive(rule: Callable[P, Type]) -> Callable[P, Value]:
-    TYPING_RULES[rule.__name__] = rule
-
-    @functools.wraps(rule)
-    def build(*operands: Any, **attributes: Any) -> Value:
-        return Node(rule.__name__, operands, **(rule.__kwdefaults__ or {}) | attributes).result
-
-    return build
+# Traits that go together.
+ELEMENTWISE = Trait.ELEMENTWISE | Trait.KEEPS_POSITIONS | Trait.REPEATS
+ASSEMBLY = Trait.ASSEMBLY | Trait.ALWAYS_STORED | Trait.MAY_ALIAS
+STATEMENT = Trait.STATEMENT | Trait.ALWAYS_STORED
+CONTROL = Trait.CONTROL | Trait.ALWAYS_STORED | Trait.MAY_ALIAS | Trait.NEVER_FOLDED
 
 
-def primitive_of_many(rule: Callable[P, Sequence[Type]]) -> Callable[P, tuple[Value, ...]]:
-    TYPING_RULES[rule.__name__] = rule
+def primitive(
+    traits: Trait = Trait.NONE,
+    index_map: Callable[[Node, Position, Clamped], Position] | None = None,
+    regions: Callable[[Node, Region], list[Region]] | None = None,
+) -> Callable[[Callable[P, Type]], Callable[P, Value]]:
+    def declare(rule: Callable[P, Type]) -> Callable[P, Value]:
+        name, defaults = rule.__name__, rule.__kwdefaults__ or {}
+        PRIMITIVES[name] = Primitive(name, rule, traits, index_map, regions)
 
-    @functools.wraps(rule)
-    def build(*operands: Any, **attributes: Any) -> tuple[Value, ...]:
-        return Node(rule.__name__, operands, **attributes).results
+        @functools.wraps(rule)
+        def build(*operands: Any, **attributes: Any) -> Value:
+            return Node(name, operands, **defaults | attributes).result
 
-    return build
+        return build
+
+    return declare
+
+
+def primitive_of_many(
+    traits: Trait = Trait.NONE,
+) -> Callable[[Callable[P, Sequence[Type]]], Callable[P, tuple[Value, ...]]]:
+    def declare(rule: Callable[P, Sequence[Type]]) -> Callable[P, tuple[Value, ...]]:
+        PRIMITIVES[rule.__name__] = Primitive(rule.__name__, rule, traits)
+
+        @functools.wraps(rule)
+        def build(*operands: Any, **attributes: Any) -> tuple[Value, ...]:
+            return Node(rule.__name__, operands, **attributes).results
+
+        return build
+
+    return declare
 
 
 def may_equal(a: Dimension, b: Dimension) -> bool:
@@ -90,29 +123,29 @@ def _index_shape(x: Value, indices: Sequence[Value], axis: int) -> Shape:
 # Sources
 
 
-@primitive
+@primitive()
 def parameter(*, type: Type, name: str = "") -> Type:
     return type
 
 
-@primitive
+@primitive(Trait.NEVER_FOLDED)
 def constant(*, array: np.ndarray) -> Type:
     return Type(array.dtype, array.shape)
 
 
-@primitive
+@primitive(Trait.VIEW | Trait.REPEATS)
 def iota(*, shape: Shape, axis: int, dtype: np.dtype = INT32) -> Type:
     """Each element is its own index along `axis`."""
     return _sized(dtype, shape)
 
 
-@primitive
+@primitive()
 def size(*, size: Dimension, dtype: np.dtype) -> Type:
     """A symbolic size, as a scalar."""
     return Type(dtype, ())
 
 
-@primitive
+@primitive()
 def read_size(x: Value, *, symbol: Dimension) -> Type:
     """The scalar `x`, which from here on is the value of `symbol`."""
     require(is_integer(x.dtype) and x.rank == 0, f"a size cannot be {x.type}")
@@ -140,7 +173,6 @@ ELEMENTWISE_FUNCTIONS: dict[str, tuple[int, str]] = {  # operand count, and kind
     **dict.fromkeys(["less", "less_equal"], (2, "biuf")),
 }
 COMPARISONS = frozenset({"equal", "not_equal", "less", "less_equal"})
-ELEMENTWISE = frozenset({*ELEMENTWISE_FUNCTIONS, "select", "convert", "requantize", "lookup"})
 COMBINERS = frozenset({"add", "multiply", "maximum", "minimum", "and", "or"})
 ROUNDINGS = ("even", "twice", "once", "narrow")
 
@@ -166,24 +198,31 @@ def _elementwise(function: str, *operands: Value) -> Type:
     return Type(BOOL if function in COMPARISONS else dtype, shape)
 
 
-TYPING_RULES.update({name: functools.partial(_elementwise, name) for name in ELEMENTWISE_FUNCTIONS})
+PRIMITIVES.update(
+    {
+        name: Primitive(
+            name, functools.partial(_elementwise, name), ELEMENTWISE, regions=regions.elementwise
+        )
+        for name in ELEMENTWISE_FUNCTIONS
+    }
+)
 
 
-@primitive
+@primitive(ELEMENTWISE, regions=regions.elementwise)
 def select(condition: Value, if_true: Value, if_false: Value) -> Type:
     require(condition.dtype == BOOL, f"a condition must be bool, not {condition.type}")
     shape = broadcast_shapes(condition.shape, if_true.shape, if_false.shape)
     return Type(_same_dtype(if_true, if_false), shape)
 
 
-@primitive
+@primitive(ELEMENTWISE, regions=regions.elementwise)
 def convert(x: Value, *, dtype: np.dtype) -> Type:
     """Floats truncate to integers and saturate (NaN gives 0); integers wrap; bool is `x != 0`."""
     require({_kind(x.dtype), _kind(dtype)} <= set("biuf"), f"cannot convert {x.type} to {dtype}")
     return Type(dtype, x.shape)
 
 
-@primitive
+@primitive(ELEMENTWISE, regions=regions.elementwise)
 def requantize(
     x: Value,
     *,
@@ -215,7 +254,7 @@ def requantize(
     return Type(dtype, x.shape)
 
 
-@primitive
+@primitive(ELEMENTWISE, regions=regions.elementwise)
 def lookup(x: Value, *, table: np.ndarray) -> Type:
     """table[x - lowest value of x's type]: any function of an 8- or 16-bit integer."""
     fits = is_integer(x.dtype) and x.dtype.itemsize <= 2
@@ -226,13 +265,13 @@ def lookup(x: Value, *, table: np.ndarray) -> Type:
 # Index maps: each result element is one operand element.
 
 
-@primitive
+@primitive(Trait.VIEW | Trait.MAY_ALIAS, indexing.reshape, regions.reshape)
 def reshape(x: Value, *, shape: Shape) -> Type:
     require(may_equal(product(shape), x.size), f"cannot reshape {x.type} to {list(shape)}")
     return _sized(x.dtype, shape)
 
 
-@primitive
+@primitive(Trait.KEEPS_POSITIONS | Trait.MAY_ALIAS, regions=regions.leading_axes)
 def bitcast(x: Value, *, dtype: np.dtype) -> Type:
     """The same little-endian bytes. A narrower type adds a last axis; a wider one consumes it."""
     before, after = x.dtype.itemsize, dtype.itemsize
@@ -243,20 +282,20 @@ def bitcast(x: Value, *, dtype: np.dtype) -> Type:
     return Type(dtype, x.shape if before == after else (*x.shape, before // after))
 
 
-@primitive
+@primitive(Trait.VIEW, indexing.transpose, regions.transpose)
 def transpose(x: Value, *, order: tuple[int, ...]) -> Type:
     require(sorted(order) == list(range(x.rank)), f"{list(order)} does not permute {x.type}")
     return Type(x.dtype, tuple(x.shape[axis] for axis in order))
 
 
-@primitive
+@primitive(Trait.VIEW | Trait.REPEATS, indexing.broadcast, regions.elementwise)
 def broadcast(x: Value, *, shape: Shape) -> Type:
     fits = may_match(broadcast_shapes(x.shape, shape), shape)
     require(fits, f"cannot broadcast {x.type} to {list(shape)}")
     return _sized(x.dtype, shape)
 
 
-@primitive
+@primitive(Trait.VIEW, indexing.slice, regions.slice)
 def slice(x: Value, *, starts: Shape, sizes: Shape, strides: tuple[int, ...]) -> Type:
     """result[i] = x[start + i * stride] on each axis. A negative stride walks backwards."""
     _one_per_axis(x.rank, starts=starts, sizes=sizes, strides=strides)
@@ -267,7 +306,7 @@ def slice(x: Value, *, starts: Shape, sizes: Shape, strides: tuple[int, ...]) ->
     return _sized(x.dtype, sizes)
 
 
-@primitive
+@primitive(ASSEMBLY, regions=regions.pad)
 def pad(x: Value, fill: Value, *, padding: Padding, dilations: Shape) -> Type:
     """Set the elements `dilations` apart, then add `padding` before and after, all of `fill`."""
     _one_per_axis(x.rank, padding=padding, dilations=dilations)
@@ -279,7 +318,7 @@ def pad(x: Value, fill: Value, *, padding: Padding, dilations: Shape) -> Type:
     return Type(_same_dtype(x, fill), tuple(shape))
 
 
-@primitive
+@primitive(ASSEMBLY, regions=regions.concatenate)
 def concatenate(*parts: Value, axis: int) -> Type:
     require(parts, "nothing to concatenate")
     _check_axes(parts[0], axis)
@@ -297,21 +336,21 @@ def _check_window(x: Value, starts: Sequence[Value], sizes: Shape) -> None:
     require(fits, f"a slice of {list(sizes)} does not fit {x.type}")
 
 
-@primitive
+@primitive(Trait.VIEW, indexing.dynamic_slice, regions.dynamic_slice)
 def dynamic_slice(x: Value, *starts: Value, sizes: Shape) -> Type:
     """A slice at run-time `starts`, which are clamped so that it lies inside `x`."""
     _check_window(x, starts, sizes)
     return _sized(x.dtype, sizes)
 
 
-@primitive
+@primitive(STATEMENT | Trait.UPDATE, regions=regions.same)
 def update_slice(x: Value, update: Value, *starts: Value) -> Type:
     """`x` with `update` written at `starts`, which are clamped so that it lies inside."""
     _check_window(x, starts, update.shape)
     return Type(_same_dtype(x, update), x.shape)
 
 
-@primitive
+@primitive(index_map=indexing.gather, regions=regions.gather)
 def gather(x: Value, *indices: Value, axis: int = 0) -> Type:
     """NumPy's x[:, ..., i, j], the index arrays starting at `axis`. Indices are clamped."""
     shape = _index_shape(x, indices, axis)
@@ -319,7 +358,7 @@ def gather(x: Value, *indices: Value, axis: int = 0) -> Type:
     return Type(x.dtype, shape)
 
 
-@primitive
+@primitive(STATEMENT | Trait.UPDATE, regions=regions.same)
 def scatter(x: Value, updates: Value, *indices: Value, combiner: str = "replace") -> Type:
     """x[i, j] = combiner(update, x[i, j]), in order. Updates out of range are dropped."""
     shape = _index_shape(x, indices, 0)
@@ -332,7 +371,7 @@ def scatter(x: Value, updates: Value, *indices: Value, combiner: str = "replace"
 # Reductions. maximum and minimum pass over NaN; floats are summed in any order.
 
 
-@primitive
+@primitive(Trait.ANCHOR, regions=regions.reduce)
 def reduce(x: Value, *, combiner: str, axes: tuple[int, ...]) -> Type:
     """Combine along `axes`, which the result lacks."""
     _check_combiner(combiner, x.dtype)
@@ -340,7 +379,7 @@ def reduce(x: Value, *, combiner: str, axes: tuple[int, ...]) -> Type:
     return Type(x.dtype, tuple(n for axis, n in enumerate(x.shape) if axis not in axes))
 
 
-@primitive
+@primitive(STATEMENT, regions=regions.scan)
 def scan(x: Value, *, combiner: str, axis: int) -> Type:
     """The running reduction along `axis`, each element included."""
     _check_combiner(combiner, x.dtype)
@@ -348,7 +387,7 @@ def scan(x: Value, *, combiner: str, axis: int) -> Type:
     return x.type
 
 
-@primitive
+@primitive(STATEMENT, regions=regions.argsort)
 def argsort(x: Value, *, descending: bool = False) -> Type:
     """The indices that sort the last axis. Ties keep their order; NaN counts as largest."""
     _check_function("less", x.dtype)
@@ -373,7 +412,7 @@ def _window_counts(
     return tuple(larger(n, 0) if isinstance(n, int) else n for n in counts)
 
 
-@primitive
+@primitive(regions=regions.reduce_window)
 def reduce_window(
     x: Value,
     *,
@@ -397,7 +436,7 @@ def _check_products(x: Value, y: Value, zero_points: tuple[int, int], dtype: np.
         require(fits, f"zero point {zero_point} is outside {operand.dtype}")
 
 
-@primitive
+@primitive(Trait.PRODUCT, regions=regions.contract)
 def contract(x: Value, y: Value, *, dtype: np.dtype, zero_points: tuple[int, int] = (0, 0)) -> Type:
     """result[..., m, n] = sum over k of x[..., m, k] * y[..., n, k]. Batch axes broadcast.
 
@@ -409,7 +448,7 @@ def contract(x: Value, y: Value, *, dtype: np.dtype, zero_points: tuple[int, int
     return Type(dtype, (*broadcast_shapes(x.shape[:-2], y.shape[:-2]), x.shape[-2], y.shape[-2]))
 
 
-@primitive
+@primitive(Trait.PRODUCT, regions=regions.convolution)
 def convolution(
     x: Value,
     weights: Value,
@@ -443,7 +482,7 @@ def convolution(
 # Control
 
 
-@primitive
+@primitive(Trait.VIEW | Trait.KEEPS_POSITIONS | Trait.MAY_ALIAS, indexing.identity, regions.same)
 def checked(x: Value, condition: Value, *, message: str) -> Type:
     """`x`, unless the scalar `condition` is false: then the run fails with `message`."""
     require(condition.type == Type(BOOL, ()), f"a condition cannot be {condition.type}")
@@ -465,7 +504,7 @@ def _check_call(region: Program, operands: Sequence[Value]) -> None:
     _check_fit(operands, [x.type for x in region.inputs], "the arguments")
 
 
-@primitive_of_many
+@primitive_of_many(Trait.NEVER_FOLDED)
 def composite(
     *operands: Value, name: str, options: tuple[tuple[str, Any], ...], regions: tuple[Program]
 ) -> Sequence[Type]:
@@ -474,7 +513,7 @@ def composite(
     return [x.type for x in regions[0].outputs]
 
 
-@primitive_of_many
+@primitive_of_many(CONTROL)
 def branch(
     index: Value, *operands: Value, regions: tuple[Program, ...], types: tuple[Type, ...]
 ) -> Sequence[Type]:
@@ -486,7 +525,7 @@ def branch(
     return types
 
 
-@primitive_of_many
+@primitive_of_many(CONTROL)
 def loop(
     *operands: Value, regions: tuple[Program, Program], types: tuple[Type, ...]
 ) -> Sequence[Type]:
@@ -500,7 +539,7 @@ def loop(
     return types
 
 
-@primitive_of_many
+@primitive_of_many()
 def host(
     *operands: Value, function: Callable[..., Sequence[np.ndarray]], types: tuple[Type, ...]
 ) -> Sequence[Type]:

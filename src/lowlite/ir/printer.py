@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from lowlite.ir.core import TYPING_RULES, Node, Program, Type, Value
+from lowlite.ir.core import Node, Program, Type, Value
 
 
 def format_program(program: Program) -> str:
@@ -49,7 +49,7 @@ def _lines(program: Program, title: str, numbers: Iterator[int]) -> Iterator[str
 
 def _attributes(node: Node) -> Iterator[str]:
     """All but the defaults, and those that the result's type already shows."""
-    defaults = getattr(TYPING_RULES[node.primitive], "__kwdefaults__", None) or {}
+    defaults = getattr(node.definition.typing, "__kwdefaults__", None) or {}
     for name, item in [*node.attributes.items(), *node.attributes.get("options", ())]:
         is_default = name in defaults and item == defaults[name]
         if name not in ("dtype", "shape", "types", "regions", "options") and not is_default:

@@ -8,9 +8,9 @@ from lowlite.codegen.expressions import Expressions
 from lowlite.codegen.frame import Frame
 from lowlite.codegen.kernels.epilogue import emit_epilogue, starting_totals
 from lowlite.codegen.llvm.vector import Vector
-from lowlite.compiler.schedule.steps import Position
 from lowlite.compiler.select.tiles import DepthwiseTile, Tap, tap_groups
 from lowlite.ir import Dimension, Node, smaller
+from lowlite.ir.indexing import Position
 
 
 def emit_depthwise(frame: Frame, node: Node) -> None:

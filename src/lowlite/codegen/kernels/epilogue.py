@@ -5,13 +5,13 @@ from contextlib import ExitStack
 
 import numpy as np
 
-from lowlite.codegen.expressions import Expressions, reshaped_position
+from lowlite.codegen.expressions import Expressions
 from lowlite.codegen.frame import Frame
 from lowlite.codegen.llvm.emitter import Emitter, Pointer
 from lowlite.codegen.llvm.vector import Vector, join
 from lowlite.compiler.schedule.costs import cycles_per_register
-from lowlite.compiler.schedule.steps import Position
 from lowlite.ir import Dimension, Node, bounds
+from lowlite.ir.indexing import Position, reshaped_position
 
 # A longer chain is emitted once, in a loop over the tile's pixels. Parking the accumulators on the
 # stack then costs little beside it, frees registers for its constants, and saves compile time.

@@ -9,7 +9,8 @@ from lowlite import ir
 from lowlite.codegen.expressions import Expressions
 from lowlite.codegen.frame import Frame
 from lowlite.codegen.reduction import REGISTERS
-from lowlite.compiler.schedule.steps import Position, Store, unflatten
+from lowlite.compiler.schedule.steps import Store
+from lowlite.ir.indexing import Position, unflatten
 
 # Emits the work for one vector of positions.
 Body = Callable[[Expressions, Position], None]

@@ -11,9 +11,9 @@ from lowlite.codegen.kernels.epilogue import emit_epilogue
 from lowlite.codegen.kernels.register_tile import RegisterTile, block_bytes
 from lowlite.codegen.llvm.emitter import FAIR_COUNT
 from lowlite.codegen.llvm.vector import any_not_finite
-from lowlite.compiler.schedule.steps import Position, flatten, unflatten
 from lowlite.compiler.select.tiles import ProductTile, Sweep, choose_sweep
 from lowlite.ir import Dimension, Node, ceiling_divide, smaller
+from lowlite.ir.indexing import Position, flatten, unflatten
 
 
 def emit_product(frame: Frame, node: Node) -> None:

@@ -9,10 +9,10 @@ from lowlite.codegen.expressions import Expressions
 from lowlite.codegen.frame import Frame
 from lowlite.codegen.kernels.epilogue import starting_totals
 from lowlite.codegen.llvm.vector import Vector, join
-from lowlite.compiler.schedule.steps import Position, flatten
 from lowlite.compiler.select.gaps import GAP
 from lowlite.compiler.select.tiles import ProductTile
 from lowlite.ir import Dimension, Node, Value, ceiling_divide
+from lowlite.ir.indexing import Position, flatten
 from lowlite.machines.description import CACHE_LINE, FIRST_LEVEL_BYTES
 
 MOST_PREFETCHING_TILES = 64  # with more, the first one's wait hardly counts

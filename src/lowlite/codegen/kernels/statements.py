@@ -11,7 +11,8 @@ from lowlite.codegen.frame import Frame
 from lowlite.codegen.kernels.general import emit_loops
 from lowlite.codegen.llvm.emitter import INDEX
 from lowlite.codegen.llvm.vector import Vector
-from lowlite.compiler.schedule.steps import Position, Store
+from lowlite.compiler.schedule.steps import Store
+from lowlite.ir.indexing import Position
 
 
 def emit_update_slice(frame: Frame, store: Store) -> None:

@@ -9,9 +9,9 @@ from lowlite.codegen.expressions import Expressions
 from lowlite.codegen.frame import Frame
 from lowlite.codegen.kernels.epilogue import emit_epilogue
 from lowlite.codegen.llvm.vector import Vector, any_not_finite, lane_sums
-from lowlite.compiler.schedule.steps import Position, flatten, unflatten
 from lowlite.compiler.select.primitives import WINOGRAD_SCALES
 from lowlite.ir import Dimension, Node, ceiling_divide
+from lowlite.ir.indexing import Position, flatten, unflatten
 
 Line = Sequence[Vector]
 

@@ -4,8 +4,11 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
+import numpy as np
+
 from lowlite import ir
-from lowlite.ir import Node, Program, Value, with_entry
+from lowlite.ir import Node, Program, Trait, Value, with_entry
+from lowlite.ir.regions import Interval, Region, operand_regions, whole
 from lowlite.machines.description import Machine
 
 SHARED_CACHE_FACTOR = 8  # a core's share of the last level, as a multiple of its own cache
@@ -59,40 +62,26 @@ def _keeps_images_apart(node: Node, parts: int) -> bool:
     """Whether each part of the result's first axis comes from the same part of the operands'."""
     if node.is_constant:
         return True
-    result, (x, *others) = node.results[0], node.operands
-    if not result.rank or result.shape[0] % parts:
+    result, scale = node.result, node.attributes.get("scale", 1)
+    varying = [x for x in (*node.results, *node.operands) if not x.node.is_constant]
+    if any(not x.rank or x.shape[0] % parts for x in varying):
         return False
+    if node.has(Trait.UPDATE | Trait.CONTROL):
+        return False  # their indices and their regions' types are those of the whole batch
+    if np.ndim(scale) == result.rank and np.shape(scale)[0] > 1:
+        return False
+    number = ir.symbol("part", 0, parts - 1)
 
-    def follows(shape: Sequence[int], is_constant: bool) -> bool:
-        leading = (*[1] * (result.rank - len(shape)), *shape)[0]
-        return leading == (1 if is_constant else result.shape[0])
+    def share(x: Value) -> Region:
+        """What one trip has of a value."""
+        if x.node.is_constant:
+            return whole(x.shape)
+        rows = x.shape[0] // parts
+        return (Interval(number * rows, (number + 1) * rows), *whole(x.shape[1:]))
 
-    broadcasts = all(follows(y.shape, y.node.is_constant) for y in node.operands)
-    is_unary = all(y.node.is_constant for y in others) and x.shape[:1] == result.shape[:1]
-    match node.primitive:
-        case "reshape" | "convert" | "lookup":
-            return True
-        case "requantize":
-            return follows(node["scale"].shape, is_constant=True)
-        case "broadcast" | "concatenate":
-            return broadcasts
-        case "contract":
-            return broadcasts if result.rank > 2 else is_unary
-        case "convolution":
-            return is_unary
-        case "gather":
-            return is_unary and node["axis"] > 0
-        case "reduce":
-            return 0 not in node["axes"]
-        case "transpose":
-            return node["order"][0] == 0
-        case "slice":
-            return is_unary and node["strides"][0] == 1
-        case "pad":
-            return is_unary and node["padding"][0] == (0, 0)
-        case "reduce_window":
-            return is_unary and node["window"][0] == 1 and node["padding"][0] == (0, 0)
-    return node.primitive in ir.ELEMENTWISE and broadcasts
+    needed = operand_regions(node, share(result))
+    shares = map(share, node.operands)
+    return all(has[:1] == needs[:1] for has, needs in zip(shares, needed, strict=True))
 
 
 def _part(shape: Sequence[int], parts: int) -> tuple[int, ...]:

@@ -44,7 +44,7 @@ def requantize_into_encodings(program: Program) -> Program:
     wanted = {
         node.operands[0].node: node
         for node in reversed(program.nodes)
-        if node.primitive == "recode" and node.operands[0].node.primitive in ir.ELEMENTWISE
+        if node.primitive == "recode" and node.operands[0].node.has(ir.Trait.ELEMENTWISE)
     }
 
     def encoded(old: Node, new: Node) -> Value | None:

@@ -6,24 +6,14 @@ from typing import Any
 import numpy as np
 
 from lowlite import ir
-from lowlite.compiler.select.primitives import TILED
 from lowlite.errors import ExecutionError
-from lowlite.ir import Node, Program, Value
+from lowlite.ir import Node, Program, Trait, Value
 from lowlite.ir.extent import terms
 
 # A constant this small is worth storing even where it could be computed from a smaller one.
 SMALL_CONSTANT = 4096
 # Past these, native code does better than storing what a small file could blow up to any size.
 MOST_FOLDED_GROWTH, MOST_FOLDED_TERMS = 2**22, 2**26
-NEVER_FOLDED = TILED | {
-    "constant",
-    "windows",
-    "recode",
-    "loop",
-    "branch",
-    "winograd_inputs",
-    "winograd_outputs",
-}
 
 
 def simplify(program: Program) -> Program:
@@ -60,12 +50,12 @@ def array_of(x: Value) -> np.ndarray | None:
 
 
 def _folded(node: Node) -> Value | None:
-    if node.primitive in NEVER_FOLDED or len(node.results) != 1 or node.primitive == "composite":
+    if node.has(Trait.NEVER_FOLDED) or len(node.results) != 1:
         return None
     arrays = [array_of(x) for x in node.operands]
     if any(array is None for array in arrays):
         return None
-    repeats = node.primitive in ("broadcast", "iota") or node.primitive in ir.ELEMENTWISE
+    repeats = node.has(Trait.REPEATS)
     if repeats and node.result.size > max([SMALL_CONSTANT, *(x.size for x in node.operands)]):
         return None
     growth = node.result.size - sum(x.size for x in set(node.operands))

@@ -15,7 +15,7 @@ def tabulate_chains(program: Program, machine: Machine) -> Program:
     chains: dict[Value, tuple[Value, set[Node]]] = {}  # the byte it depends on, and through what
 
     def tabulated(node: Node) -> Value | None:
-        if node.primitive not in ir.ELEMENTWISE or not _is_uniform(node):
+        if not node.has(ir.Trait.ELEMENTWISE) or not _is_uniform(node):
             return None
         varying = [chains.get(x, (x, set())) for x in node.operands if not x.node.is_constant]
         if len({source for source, _ in varying}) != 1 or not _is_byte(source := varying[0][0]):

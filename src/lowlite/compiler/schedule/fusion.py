@@ -10,23 +10,8 @@ from collections import defaultdict
 from collections.abc import Hashable
 from dataclasses import dataclass, replace
 
-from lowlite import ir
-from lowlite.compiler.select.primitives import TILED
-from lowlite.ir import Node, Program, Value
+from lowlite.ir import Node, Program, Trait, Value
 
-# Free to repeat in every kernel that reads them.
-VIEWS = frozenset(
-    {"reshape", "transpose", "broadcast", "slice", "dynamic_slice", "windows"}
-    | {"iota", "recode", "checked"}
-)
-# An assembly's parts are stored too, in the hope that they can be stored in place.
-ASSEMBLIES = frozenset({"pad", "concatenate"})
-STATEMENTS = frozenset({"update_slice", "scatter", "scan", "argsort"})
-CONTROL = frozenset({"loop", "branch"})
-ALWAYS_STORED = ASSEMBLIES | STATEMENTS | CONTROL | {"winograd_inputs"}
-MAY_ALIAS = ASSEMBLIES | CONTROL | {"reshape", "checked", "bitcast"}
-PRODUCTS = TILED | {"winograd_outputs"}
-ANCHORS = PRODUCTS | {"reduce"}  # a kernel's loop nest is shaped by one of these at most
 DEEPEST = 48  # nodes from a root to a leaf; bounds register pressure and recursion
 
 
@@ -54,7 +39,7 @@ def stored_values(program: Program) -> set[Value]:
         readers = sites[node.result]
         if depths[node.result] > DEEPEST:
             return False
-        if node.primitive in VIEWS:
+        if node.has(Trait.VIEW):
             return True
         if len(readers) != 1 or (site := next(iter(readers))).repeats:
             return False
@@ -64,7 +49,7 @@ def stored_values(program: Program) -> set[Value]:
     for node in reversed(program.nodes):
         if node.primitive == "constant":
             continue
-        stands_alone = node.primitive in ALWAYS_STORED
+        stands_alone = node.has(Trait.ALWAYS_STORED)
         if stands_alone or is_reinterpretation(node) or node.result in stored or not can_join(node):
             stored.update(node.results)
             readers, depth = {_Site(node)}, 0
@@ -74,7 +59,7 @@ def stored_values(program: Program) -> set[Value]:
             anchors |= {site.root: anchor for site in readers}
         for position, x in enumerate(node.operands):
             if _must_be_stored(node, position, is_root=not depth):
-                stored.add(beneath_reshape(x) if node.primitive in TILED else x)
+                stored.add(beneath_reshape(x) if node.has(Trait.TILED) else x)
             sites[x].update(_site_of_operand(site, node, position) for site in readers)
             depths[x] = max(depths[x], depth + 1)
     return stored
@@ -82,23 +67,23 @@ def stored_values(program: Program) -> set[Value]:
 
 def _anchor_of(node: Node) -> Node | None:
     """A product's requantization stays with it, so that what is stored is narrow."""
-    if node.primitive in ANCHORS:
+    if node.has(Trait.ANCHOR):
         return node
     if node.primitive != "requantize":
         return None
     while (node := node.operands[0].node).primitive in ("add", "reshape"):
         pass
-    return node if node.primitive in PRODUCTS and node.result.dtype.kind == "i" else None
+    return node if node.has(Trait.PRODUCT) and node.result.dtype.kind == "i" else None
 
 
 def updates_in_place(program: Program, stored: set[Value]) -> set[Node]:
     """The updates and scatters that may overwrite their array, since nothing reads it later."""
     times = {node: time for time, node in enumerate(program.nodes)}
-    updates = {node for node in times if node.primitive in ("update_slice", "scatter")}
+    updates = {node for node in times if node.has(Trait.UPDATE)}
     last_read: dict[Value, float] = defaultdict(float, dict.fromkeys(program.results, math.inf))
     for node in reversed(program.nodes):
         # An unstored value is read when its readers run, and these others may share its memory.
-        is_lazy = stored.isdisjoint(node.results) or node.primitive in MAY_ALIAS
+        is_lazy = stored.isdisjoint(node.results) or node.has(Trait.MAY_ALIAS)
         time = max(times[node], *(last_read[x] if is_lazy else 0 for x in node.results))
         for position, x in enumerate(node.operands):
             is_changed = node in updates and position == 0  # it is copied just before
@@ -107,7 +92,7 @@ def updates_in_place(program: Program, stored: set[Value]) -> set[Node]:
     return {
         node
         for node, x in arrays.items()
-        if last_read[x] < times[node] and x.node.primitive not in MAY_ALIAS
+        if last_read[x] < times[node] and not x.node.has(Trait.MAY_ALIAS)
     }
 
 
@@ -123,13 +108,14 @@ def _must_be_stored(node: Node, position: int, is_root: bool) -> bool:
             return is_root or position == 1
         case "pad" | "update_slice" | "scatter" | "argsort":
             return position == 0
-    return node.primitive in TILED | CONTROL | ASSEMBLIES or is_reinterpretation(node)
+    # An assembly's parts are stored in the hope that they can be stored in place.
+    return node.has(Trait.TILED | Trait.CONTROL | Trait.ASSEMBLY) or is_reinterpretation(node)
 
 
 def _site_of_operand(site: _Site, node: Node, position: int) -> _Site:
     x, result = node.operands[position], node.results[0]
     moved = replace(site, path=(site.path, node, position))
-    if node.primitive in ir.ELEMENTWISE or node.primitive in ("bitcast", "recode", "checked"):
+    if node.has(Trait.KEEPS_POSITIONS):
         return site if x.size == result.size else replace(moved, repeats=True)
     match node.primitive:
         case "reshape":

@@ -11,7 +11,6 @@ from lowlite.compiler.memory.arena import lay_out_arena
 from lowlite.compiler.passes.simplify import array_of
 from lowlite.compiler.pipeline import optimize
 from lowlite.compiler.schedule.fusion import (
-    CONTROL,
     beneath_reshape,
     is_reinterpretation,
     stored_values,
@@ -26,11 +25,10 @@ from lowlite.compiler.schedule.steps import (
     Schedule,
     Step,
     Store,
-    dense_strides,
 )
-from lowlite.compiler.select.primitives import TILED
-from lowlite.ir import Node, Program, Value, with_entry
+from lowlite.ir import Node, Program, Trait, Value, with_entry
 from lowlite.ir.evaluator import failure_message
+from lowlite.ir.indexing import dense_strides
 from lowlite.machines.description import Machine
 
 
@@ -81,7 +79,7 @@ class _Region:
         for x, buffer in zip(program.results, outputs, strict=True):
             self.place(x, buffer)
         for node in reversed(program.nodes):
-            if node.primitive not in CONTROL and self.is_computed(node):
+            if not node.has(Trait.CONTROL) and self.is_computed(node):
                 self.buffers.setdefault(node.result, _like(node.result))
                 for x, part in self.parts(node):
                     self.place(x, part)
@@ -91,7 +89,7 @@ class _Region:
 
     def place(self, x: Value, buffer: MemRef) -> None:
         """Have `x` written straight to `buffer`, if nothing stands in the way."""
-        owns_memory = x.node.primitive in CONTROL or is_reinterpretation(x.node)
+        owns_memory = x.node.has(Trait.CONTROL) or is_reinterpretation(x.node)
         has_whole_rows = x not in self.must_be_dense and buffer.strides[-1:] == (1,)
         if not owns_memory and (buffer.is_dense or has_whole_rows):
             self.buffers.setdefault(x, buffer)
@@ -209,9 +207,9 @@ class _Region:
 
 def _dense_operands(node: Node) -> Iterator[Value]:
     """The values that a node reads as plain memory, and which strides would break."""
-    if node.primitive in CONTROL or is_reinterpretation(node):
+    if node.has(Trait.CONTROL) or is_reinterpretation(node):
         yield from node.operands
-    if node.primitive in TILED:
+    if node.has(Trait.TILED):
         (x, *packed), layer = node.operands, node["tile"].layer
         yield from (*packed, *map(beneath_reshape, packed))
         spans_pixels = layer.runs < layer.window[1] or getattr(node["tile"], "fold", 1) > 1

@@ -3,44 +3,21 @@
 from __future__ import annotations
 
 import math
-import operator
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import accumulate
 from typing import Any
 
 import numpy as np
 
 from lowlite import ir
-from lowlite.compiler.schedule.fusion import STATEMENTS
-from lowlite.ir import Dimension, Node, Value
+from lowlite.ir import Dimension, Node, Trait, Value
 from lowlite.ir.dimensions import terms_of
-
-Position = tuple[Dimension, ...]
+from lowlite.ir.indexing import Position, dense_strides, flatten, unflatten
 
 # The primitives that give a kernel its name, the most demanding first.
 KINDS = ["tiled_product", "scaled_product", "tiled_depthwise"]
 KINDS += ["winograd_inputs", "winograd_outputs"]
-KINDS += [*sorted(STATEMENTS), "reduce", "gather"]
-
-
-def dense_strides(shape: Sequence[int]) -> tuple[int, ...]:
-    return tuple(accumulate(reversed(shape), operator.mul, initial=1))[-2::-1]
-
-
-def flatten(position: Position, shape: Sequence[int]) -> Dimension:
-    return sum(i * stride for i, stride in zip(position, dense_strides(shape), strict=True))
-
-
-def unflatten(index: Dimension, shape: Sequence[int]) -> Position:
-    """The inverse of `flatten`, in a form that cancels when it is flattened again."""
-    position: list[Dimension] = []
-    above: Dimension = 0
-    for size, stride in zip(shape, dense_strides(shape), strict=True):
-        quotient = above if size == 1 else index // stride
-        position.append(quotient - above * size)
-        above = quotient
-    return tuple(position)
+KINDS += ["argsort", "scan", "scatter", "update_slice", "reduce", "gather"]
 
 
 @dataclass(eq=False)
@@ -120,7 +97,7 @@ class Kernel:
     def kind(self) -> str:
         """Its most demanding primitive."""
         present = {node.primitive for node in self.nodes}
-        otherwise = "elementwise" if present & ir.ELEMENTWISE else "copy"
+        otherwise = "elementwise" if any(n.has(Trait.ELEMENTWISE) for n in self.nodes) else "copy"
         kind = next((kind for kind in KINDS if kind in present), otherwise)
         return kind.removeprefix("tiled_").removeprefix("scaled_")
 
@@ -136,7 +113,7 @@ class Kernel:
     @property
     def is_divisible(self) -> bool:
         """Whether its elements can be written in any order, and so by several threads."""
-        return self.kind not in STATEMENTS
+        return not any(node.has(Trait.STATEMENT) for node in self.nodes)
 
 
 @dataclass(frozen=True)

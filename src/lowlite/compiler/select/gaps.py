@@ -14,7 +14,7 @@ from lowlite.ir.primitives import primitive
 GAP = -0.0
 
 
-@primitive
+@primitive()
 def with_gaps(weights: Value) -> Type:
     """Marks a convolution's weights as holding gaps, until its kernel is chosen."""
     return weights.type

@@ -3,11 +3,35 @@
 import numpy as np
 
 from lowlite.compiler.select.tiles import DepthwiseTile, ProductTile
-from lowlite.ir import Type, Value, dilated
+from lowlite.ir import Node, Trait, Type, Value, dilated, regions
+from lowlite.ir.indexing import Clamped, Position
 from lowlite.ir.primitives import primitive
+from lowlite.ir.regions import Interval, Region
+
+PRODUCT = Trait.PRODUCT | Trait.ANCHOR | Trait.NEVER_FOLDED
+TILED = PRODUCT | Trait.TILED
 
 
-@primitive
+def _window_position(node: Node, position: Position, clamped: Clamped | None = None) -> Position:
+    rank = node.operands[0].rank
+    axes = zip(position[:rank], node["strides"], position[rank:], node["dilations"], strict=True)
+    return tuple(i * stride + k * dilation for i, stride, k, dilation in axes)
+
+
+def _window_regions(node: Node, region: Region) -> list[Region]:
+    first = _window_position(node, tuple(start for start, _ in region))
+    last = _window_position(node, tuple(stop - 1 for _, stop in region))
+    return [tuple(Interval(low, high + 1) for low, high in zip(first, last, strict=True))]
+
+
+def _tiled_regions(node: Node, region: Region) -> list[Region]:
+    """What the sums depend on. A kernel may load more, to fill its registers."""
+    layer = node["tile"].layer
+    space = map(regions.under_windows, region[1:3], layer.window, layer.strides, layer.dilations)
+    return [(region[0], *space, regions.input_channels(region[3], layer.depth, layer.outputs))]
+
+
+@primitive(Trait.VIEW | Trait.NEVER_FOLDED, _window_position, _window_regions)
 def windows(
     x: Value, *, window: tuple[int, ...], strides: tuple[int, ...], dilations: tuple[int, ...]
 ) -> Type:
@@ -17,31 +41,31 @@ def windows(
     return Type(x.dtype, (*counts, *window))
 
 
-@primitive
+@primitive(Trait.VIEW | Trait.KEEPS_POSITIONS | Trait.NEVER_FOLDED, regions=regions.same)
 def recode(x: Value, *, offset: int, dtype: np.dtype, largest: int | None = None) -> Type:
     """x + offset in another integer type, which holds it. `largest` may bound its magnitude."""
     return Type(dtype, x.shape)
 
 
-@primitive
+@primitive(TILED, regions=_tiled_regions)
 def tiled_product(x: Value, weights: Value, *bias: Value, tile: ProductTile) -> Type:
     """A two-dimensional convolution without padding or zero points, on packed weights."""
     return Type(tile.dot.total, tile.layer.shape)
 
 
-@primitive
+@primitive(TILED, regions=_tiled_regions)
 def scaled_product(x: Value, weights: Value, scales: Value, *, tile: ProductTile) -> Type:
     """Like `tiled_product`, but each row of the window is summed alone, and then scaled."""
     return Type(scales.dtype, tile.layer.shape)
 
 
-@primitive
+@primitive(TILED, regions=_tiled_regions)
 def tiled_depthwise(x: Value, weights: Value, *bias: Value, tile: DepthwiseTile) -> Type:
     """Like `tiled_product`, with one channel to a group."""
     return Type(tile.dot.total, tile.layer.shape)
 
 
-@primitive
+@primitive(Trait.ALWAYS_STORED | Trait.NEVER_FOLDED)
 def winograd_inputs(x: Value, *gains: Value, side: int, shape: tuple[int, ...]) -> Type:
     """A pixel for each side-by-side patch of outputs. Its channels are [point, channel of x].
 
@@ -52,7 +76,7 @@ def winograd_inputs(x: Value, *gains: Value, side: int, shape: tuple[int, ...]) 
     return Type(x.dtype, (1, 1, patches, (side + 2) ** 2 * channels))
 
 
-@primitive
+@primitive(PRODUCT)
 def winograd_outputs(products: Value, *direct: Value, side: int, shape: tuple[int, ...]) -> Type:
     """The image whose transformed patches these are. Integers are `WINOGRAD_SCALES` too large.
 
@@ -63,4 +87,3 @@ def winograd_outputs(products: Value, *direct: Value, side: int, shape: tuple[in
 
 
 WINOGRAD_SCALES = {2: 2**2, 4: 24**2}
-TILED = frozenset({"tiled_product", "scaled_product", "tiled_depthwise"})
