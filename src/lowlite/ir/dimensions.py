@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Mapping
-from functools import cached_property
 from typing import Any, Self, TypeAlias
 
 from lowlite.errors import UnsupportedError
@@ -54,18 +53,23 @@ Monomial: TypeAlias = tuple[Atom, ...]
 class Expression:
     """A sum of terms, at least one of them not constant. Constants are plain `int`s."""
 
+    __slots__ = ("_bounds", "terms")
+
     def __init__(self, terms: dict[Monomial, int]) -> None:
         self.terms = terms
+        self._bounds: tuple[int, int] | None = None
 
     def __add__(self, other: Dimension) -> Dimension:
-        if isinstance(other, int) and not other:
-            return self
-        if not isinstance(other, (int, Expression)):
+        if isinstance(other, int):
+            return _collect([((), other)], self.terms) if other else self
+        if not isinstance(other, Expression):
             return NotImplemented
-        return _collect(terms_of(other).items(), self.terms)
+        return _collect(other.terms.items(), self.terms)
 
     def __mul__(self, other: Dimension) -> Dimension:
         if isinstance(other, int):
+            if other == 1:
+                return self
             return other and Expression({atoms: n * other for atoms, n in self.terms.items()})
         if not isinstance(other, Expression):
             return NotImplemented
@@ -128,25 +132,24 @@ class Expression:
         return hash(frozenset(self.terms.items()))
 
     def __repr__(self) -> str:
-        return self.text
-
-    @cached_property
-    def text(self) -> str:
         text = ""
         for atoms, factor in sorted(self.terms.items(), key=lambda term: (not term[0], term[0])):
             shown = [] if abs(factor) == 1 and atoms else [abs(factor)]
             text += (" - " if factor < 0 else " + ") + "*".join(map(str, [*shown, *atoms]))
         return text[3:] if text[1] == "+" else "-" + text[3:]
 
-    @cached_property
+    @property
     def bounds(self) -> tuple[int, int]:
-        low = high = 0
-        for atoms, factor in self.terms.items():
-            ends = [factor]
-            for atom in atoms:
-                ends = [end * n for end in (min(ends), max(ends)) for n in (atom.low, atom.high)]
-            low, high = low + min(ends), high + max(ends)
-        return low, high
+        if self._bounds is None:
+            low = high = 0
+            for atoms, factor in self.terms.items():
+                least = most = factor
+                for atom in atoms:
+                    ends = least * atom.low, least * atom.high, most * atom.low, most * atom.high
+                    least, most = min(ends), max(ends)
+                low, high = low + least, high + most
+            self._bounds = low, high
+        return self._bounds
 
 
 Dimension: TypeAlias = int | Expression
@@ -256,6 +259,11 @@ def _divide(x: Dimension, divisor: Dimension) -> Dimension:
         return _divide_by_unknown(x, divisor)
     if divisor < 0:
         return -x // -divisor
+    low, high = bounds(x)
+    if divisor == 1:
+        return x
+    if low >= 0 and high < divisor:
+        return 0
     whole, rest = _split(x, divisor)
     low, high = bounds(rest)
     if low // divisor == high // divisor:

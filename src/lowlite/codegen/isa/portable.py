@@ -1,6 +1,9 @@
 """Any CPU that LLVM knows: 128-bit vectors, and only target-independent instructions."""
 
+from functools import cache
+
 import numpy as np
+from numpy.typing import DTypeLike
 
 from lowlite.codegen.llvm.emitter import Emitter
 from lowlite.codegen.llvm.vector import Vector
@@ -10,6 +13,12 @@ from lowlite.machines.description import FLOAT_DOT, Dot, Machine
 # A float32 of this size has no fraction bits, so adding it rounds, and leaves the integer in the
 # low bits.
 ROUNDING_BIAS = np.float32(1.5 * 2**23)
+
+
+@cache
+def _limits(dtype: DTypeLike) -> tuple[int, int]:
+    limits = np.iinfo(np.dtype(dtype))
+    return limits.min, limits.max
 
 
 class InstructionSet:
@@ -51,20 +60,20 @@ class InstructionSet:
 
     def narrow(self, x: Vector, offset: int, low: int, high: int, dtype: np.dtype) -> Vector:
         """clamp(x + offset, low, high) of int32 lanes, as `dtype`."""
-        limits = np.iinfo(np.int32)
-        inside = x.clamp(max(low - offset, limits.min), min(high - offset, limits.max))
+        least, most = _limits(np.int32)
+        inside = x.clamp(max(low - offset, least), min(high - offset, most))
         return (inside + offset if offset else inside).convert(dtype)
 
     @staticmethod
     def narrows_by_saturating(x: Vector, offset: int, low: int, high: int, dtype: np.dtype) -> bool:
         """Whether `narrow` may saturate to int16 before it adds the offset."""
-        word, ends = np.iinfo(np.int16), (low, high, low - offset, high - offset, abs(offset))
-        fits_words = word.min <= min(ends) and max(ends) <= word.max
-        return x.lanes >= 4 and np.can_cast(dtype, np.int16) and fits_words
+        ends = (low, high, low - offset, high - offset, abs(offset))
+        fits_words = min(ends) >= -(2**15) and max(ends) < 2**15
+        return x.lanes >= 4 and dtype.type in (np.int8, np.uint8, np.int16) and fits_words
 
     @staticmethod
     def limited(x: Vector, low: int, high: int) -> Vector:
         """Clamped, but not at a bound that its type already sets."""
-        limits = np.iinfo(x.dtype)
-        x = x.maximum(low) if low > limits.min else x
-        return x.minimum(high) if high < limits.max else x
+        least, most = _limits(x.dtype)
+        x = x.maximum(low) if low > least else x
+        return x.minimum(high) if high < most else x

@@ -1,24 +1,29 @@
 """AVX2 and AVX-512, each with or without the VNNI dot products."""
 
+from collections.abc import Iterator
+from functools import cache
+from typing import TypeVar
+
 import numpy as np
 
 from lowlite.codegen.isa.portable import InstructionSet
 from lowlite.codegen.llvm.emitter import Emitter
 from lowlite.codegen.llvm.vector import Vector, join
+from lowlite.ir.dimensions import round_up
 from lowlite.machines.description import BYTE_DOT, FLOAT_DOT, SEGMENT_BYTES, WORD_DOT, Dot, Machine
 
 # The intrinsics' names, by register size.
 MULTIPLY_WORDS = {16: "sse2.pmadd.wd", 32: "avx2.pmadd.wd", 64: "avx512.pmaddw.d.512"}
 SHUFFLE_BYTES = {32: "avx2.pshuf.b", 64: "avx512.pshuf.b.512"}
-PACKS = {
-    "int16": {16: "sse2.packssdw.128", 32: "avx2.packssdw", 64: "avx512.packssdw.512"},
-    "uint16": {16: "sse41.packusdw", 32: "avx2.packusdw", 64: "avx512.packusdw.512"},
-    "int8": {16: "sse2.packsswb.128", 32: "avx2.packsswb", 64: "avx512.packsswb.512"},
-    "uint8": {16: "sse2.packuswb.128", 32: "avx2.packuswb", 64: "avx512.packuswb.512"},
+PACKS: dict[type, dict[int, str]] = {
+    np.int16: {16: "sse2.packssdw.128", 32: "avx2.packssdw", 64: "avx512.packssdw.512"},
+    np.uint16: {16: "sse41.packusdw", 32: "avx2.packusdw", 64: "avx512.packusdw.512"},
+    np.int8: {16: "sse2.packsswb.128", 32: "avx2.packsswb", 64: "avx512.packsswb.512"},
+    np.uint8: {16: "sse2.packuswb.128", 32: "avx2.packuswb", 64: "avx512.packuswb.512"},
 }
 
-# A register, and for each of its lanes, the lane of the original vector that it holds.
-Permuted = tuple[Vector, np.ndarray]
+T = TypeVar("T")
+INT16, UINT16 = np.dtype(np.int16), np.dtype(np.uint16)
 
 
 class X86(InstructionSet):
@@ -95,24 +100,30 @@ class X86(InstructionSet):
         if not self.narrows_by_saturating(x, offset, low, high, dtype):
             return super().narrow(x, offset, low, high, dtype)
         lanes = min(self.machine.lanes, 1 << (x.lanes - 1).bit_length())
-        registers = [(part, i * lanes + np.arange(lanes)) for i, part in enumerate(x.parts(lanes))]
         is_rectified = dtype == np.int16 and low == offset == 0  # which an unsigned pack does free
-        registers = self._pack(registers, np.dtype(np.uint16 if is_rectified else np.int16))
+        registers = self._pack(x.parts(lanes), UINT16 if is_rectified else INT16)
         if offset:
-            registers = [(part.intrinsic("sadd.sat", offset), order) for part, order in registers]
+            registers = [part.intrinsic("sadd.sat", offset) for part in registers]
         if dtype.itemsize == 1:
             registers = self._pack(registers, dtype)
-        order = np.concatenate([order for _, order in registers]).tolist()
-        packed = join([self.limited(part, low, high) for part, _ in registers])
-        return packed.shuffle(map(order.index, range(x.lanes))).bitcast(dtype)
+        packed = join([self.limited(part, low, high) for part in registers])
+        return packed.shuffle(_places_after_packing(x.lanes, lanes, dtype.itemsize)).bitcast(dtype)
 
-    def _pack(self, registers: list[Permuted], dtype: np.dtype) -> list[Permuted]:
-        """Each pair into one register, whose segments take their halves from the two in turn."""
-        packed = []
-        for i in range(0, len(registers), 2):
-            (x, x_order), (y, y_order) = registers[i], registers[min(i + 1, len(registers) - 1)]
-            size = x.lanes * x.dtype.itemsize
-            halves = [order.reshape(size // SEGMENT_BYTES, -1) for order in (x_order, y_order)]
-            result = self.instruction(PACKS[dtype.name][size], dtype, x, y)
-            packed.append((result, np.hstack(halves).reshape(-1)))
-        return packed
+    def _pack(self, registers: list[Vector], dtype: np.dtype) -> list[Vector]:
+        name = PACKS[dtype.type][registers[0].lanes * registers[0].dtype.itemsize]
+        return [self.instruction(name, dtype, x, y) for x, y in _pairs(registers)]
+
+
+def _pairs(registers: list[T]) -> Iterator[tuple[T, T]]:
+    """An odd one out pairs with itself."""
+    return zip(registers[::2], registers[1::2] + registers[-1:], strict=False)
+
+
+@cache
+def _places_after_packing(count: int, lanes: int, itemsize: int) -> tuple[int, ...]:
+    """Of `count` int32s, in registers of `lanes`. A pack's segments each take half from either."""
+    segments = 4 * lanes // SEGMENT_BYTES
+    registers = list(np.arange(round_up(count, lanes)).reshape(-1, segments, lanes // segments))
+    for _ in range(2 if itemsize == 1 else 1):
+        registers = [np.hstack(pair) for pair in _pairs(registers)]
+    return tuple(map(np.ravel(registers).tolist().index, range(count)))

@@ -6,28 +6,27 @@ code needs almost nothing from LLVM's optimizer.
 
 from __future__ import annotations
 
-import functools
 import itertools
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from lowlite.codegen.llvm.vector import BOOL, Vector, element_type, literal, vector_type
-from lowlite.ir import Dimension, bounds, ceiling_divide, smaller, symbol
+from lowlite.ir import Dimension, Expression, bounds, ceiling_divide, smaller, symbol
 from lowlite.ir.dimensions import LARGEST, Atom, Quotient, Symbol, terms_of
 
 INDEX = np.dtype(np.int64)
 FAIR_COUNT = 14  # iterations enough to divide about evenly among a few threads
+MAY_TRAP = ("sdiv", "srem")
 RARELY = ', !prof !{!"branch_weights", i32 1, i32 1000000}'
 T = TypeVar("T")
 
 
-@dataclass(frozen=True)
-class Pointer:
+class Pointer(NamedTuple):
     name: str
     depth: int = 0
     is_read_only: bool = False
@@ -47,7 +46,7 @@ class _Scope:
 
     trips: float = 1  # how often it runs, all enclosing loops counted
     lines: list[str] = field(default_factory=list)
-    known: dict[Hashable, Any] = field(default_factory=dict)
+    keys: list[Hashable] = field(default_factory=list)  # of what is known only within it
 
 
 class Variable:
@@ -80,6 +79,8 @@ class Emitter:
         self.symbols: dict[str, Vector] = {}
         self.cost = 0.0  # register-sized instructions that one call executes, roughly
         self._numbers = itertools.count()
+        self._called: set[str] = set()
+        self._known: dict[Hashable, Any] = {}  # what the open scopes have computed
 
     def text(self, returns: str = "") -> str:
         """The definition from the parameter list on, so that equal functions have equal text."""
@@ -96,16 +97,16 @@ class Emitter:
 
     def remembered(self, key: Hashable, compute: Callable[[], T], depth: int = -1) -> T:
         """`compute()`, unless this scope or one around it has already done so for `key`."""
-        for scope in reversed(self.scopes):
-            if key in scope.known:
-                return scope.known[key]
-        result = self.scopes[depth].known[key] = compute()
+        result = self._known.get(key)
+        if result is None:
+            result = self._known[key] = compute()
+            self.scopes[depth].keys.append(key)
         return result
 
     def _define(self, instruction: str, depth: int, size: int = 1) -> str:
         name, scope = self.fresh_name(), self.scopes[depth]
         scope.lines.append(f"{name} = {instruction}")
-        self.cost += scope.trips * ceiling_divide(size, self.vector_bytes)
+        self.cost += scope.trips * -(-size // self.vector_bytes)
         return name
 
     def effect(self, instruction: str, dtype: np.dtype, lanes: int = 1) -> Vector:
@@ -115,24 +116,33 @@ class Emitter:
 
     def pure(self, instruction: str, dtype: np.dtype, lanes: int, *operands: Vector) -> Vector:
         """Index arithmetic goes to the outermost scope that has its operands."""
-        may_trap = instruction.startswith(("sdiv", "srem"))
-        is_index = lanes == 1 and dtype == INDEX and operands and not may_trap
-        depth = max(x.depth for x in operands) if is_index else len(self.scopes) - 1
+        is_index = lanes == 1 and dtype == INDEX and operands
+        if is_index and not instruction.startswith(MAY_TRAP):
+            depth = max([x.depth for x in operands])
+        else:
+            depth = len(self.scopes) - 1
+        is_free = instruction.startswith("bitcast")
+        size = 0 if is_free else 1 if "element" in instruction else lanes * dtype.itemsize
+        name, depth = self._shared(instruction, depth, size)
+        return Vector(self, name, dtype, lanes, depth)
 
-        def define() -> tuple[str, int]:
-            is_free = instruction.startswith("bitcast")
-            size = 0 if is_free else 1 if "element" in instruction else lanes * dtype.itemsize
-            return self._define(instruction, depth, size), depth
-
-        name, defined_at = self.remembered(instruction, define, depth)
-        return Vector(self, name, dtype, lanes, defined_at)
+    def _shared(self, instruction: str, depth: int, size: int) -> tuple[str, int]:
+        """The name and depth of an equal instruction that is in scope, or else of a new one."""
+        definition = self._known.get(instruction)
+        if definition is None:
+            definition = self._known[instruction] = self._define(instruction, depth, size), depth
+            self.scopes[depth].keys.append(instruction)
+        return definition
 
     def call(self, name: str, arguments: Sequence[Vector], dtype: DTypeLike, lanes: int) -> Vector:
         """A pure intrinsic."""
-        result = vector_type(np.dtype(dtype), lanes)
-        self.declare(result, name, [x.type for x in arguments])
-        instruction = f"call {result} @{name}({', '.join(map(str, arguments))})"
-        return self.pure(instruction, np.dtype(dtype), lanes, *arguments)
+        dtype = np.dtype(dtype)
+        result = vector_type(dtype, lanes)
+        if name not in self._called:
+            self._called.add(name)
+            self.declare(result, name, [x.type for x in arguments])
+        listed = ", ".join([f"{x.type} {x.name}" for x in arguments])
+        return self.pure(f"call {result} @{name}({listed})", dtype, lanes, *arguments)
 
     def declare(self, result: str, name: str, parameters: Sequence[str]) -> None:
         self.declarations[f"declare {result} @{name}({', '.join(parameters)})"] = None
@@ -140,10 +150,8 @@ class Emitter:
     def constant(self, number: Any, dtype: DTypeLike, lanes: int = 1) -> Vector:
         """One number in every lane, or an array with one for each."""
         array = np.asarray(number, dtype)
-        if array.size == 1:
-            return Vector(self, literal(array.reshape(())), array.dtype, 1).spread(lanes)
-        elements = ", ".join(f"{element_type(array.dtype)} {literal(x)}" for x in array)
-        return Vector(self, f"<{elements}>", array.dtype, len(array))
+        vector = Vector(self, literal(array.dtype, array.tobytes()), array.dtype, array.size)
+        return vector.spread(lanes) if array.size == 1 else vector
 
     def variable(self, initial: Vector) -> Variable:
         return Variable(self, initial)
@@ -217,17 +225,16 @@ class Emitter:
     def offset(self, pointer: Pointer, distance: Dimension | Vector) -> Pointer:
         """`distance` bytes on. The constant part comes last, where it folds into the access."""
         if isinstance(distance, Vector):
-            steps = [distance.convert(INDEX)]
-        else:
-            fixed = terms_of(distance).get((), 0)
-            steps = [self.index(part) for part in (distance - fixed, fixed) if part != 0]
-        return functools.reduce(self._advanced, steps, pointer)
+            return self._advanced(pointer, distance.convert(INDEX))
+        fixed = terms_of(distance).get((), 0)
+        if isinstance(distance, Expression):
+            pointer = self._advanced(pointer, self.index(distance - fixed))
+        return self._advanced(pointer, self.index(fixed)) if fixed else pointer
 
     def _advanced(self, pointer: Pointer, step: Vector) -> Pointer:
-        instruction = f"getelementptr i8, ptr {pointer.name}, {step}"
+        instruction = f"getelementptr i8, ptr {pointer.name}, {step.type} {step.name}"
         depth, size = max(pointer.depth, step.depth), int(step.name.startswith("%"))
-        name = self.remembered(instruction, lambda: self._define(instruction, depth, size), depth)
-        return Pointer(name, depth, pointer.is_read_only)
+        return Pointer(*self._shared(instruction, depth, size), pointer.is_read_only)
 
     def load(self, pointer: Pointer, dtype: np.dtype, lanes: int = 1) -> Vector:
         if dtype == BOOL:
@@ -262,6 +269,8 @@ class Emitter:
         yield
         inner = self.scopes.pop()
         self.scopes[-1].lines += inner.lines
+        for key in inner.keys:
+            self._known.pop(key, None)
 
     def _branch(
         self, condition: Vector, if_true: str, if_false: str, next_label: str, hint: str = ""

@@ -1,6 +1,6 @@
 """Values in registers. Their operators emit LLVM instructions, so kernels read as arithmetic.
 
-This is the only module, with `builder`, that spells LLVM's syntax.
+This is the only module, with `emitter`, that spells LLVM's syntax.
 """
 
 from __future__ import annotations
@@ -29,10 +29,20 @@ def vector_type(dtype: np.dtype, lanes: int) -> str:
     return element_type(dtype) if lanes == 1 else f"<{lanes} x {element_type(dtype)}>"
 
 
-def literal(element: np.ndarray) -> str:
-    if element.dtype in _NATIVE_FLOATS:
-        return f"0x{element.astype(np.float64).view(np.uint64):016X}"
-    return str(int.from_bytes(element.tobytes(), "little", signed=element.dtype != BOOL))
+@lru_cache(maxsize=1024)
+def literal(dtype: np.dtype, content: bytes) -> str:
+    """The scalar or vector with these bytes. LLVM spells every float as a double's bits."""
+    if dtype in _NATIVE_FLOATS:
+        doubles = np.frombuffer(content, dtype).astype(np.float64)
+        numbers = [f"0x{bits:016X}" for bits in doubles.view(np.uint64).tolist()]
+    else:
+        starts = range(0, len(content), dtype.itemsize)
+        elements = (content[i : i + dtype.itemsize] for i in starts)
+        numbers = [str(int.from_bytes(x, "little", signed=True)) for x in elements]
+    if len(numbers) == 1:
+        return numbers[0]
+    type = element_type(dtype)
+    return f"<{', '.join(f'{type} {number}' for number in numbers)}>"
 
 
 @lru_cache(maxsize=1024)
@@ -43,13 +53,31 @@ def _mask(indices: tuple[int, ...]) -> str:
     return f"<{len(indices)} x i32> <{lanes}>"
 
 
+@cache
+def _lane_numbers(start: int, count: int, end: int, beyond: int = -1) -> tuple[int, ...]:
+    """`count` numbers from `start` on, with `beyond` in place of those that reach `end`."""
+    return tuple(i if i < end else beyond for i in range(start, start + count))
+
+
+@cache
+def _overloaded(name: str, lanes: int, *types: np.dtype) -> str:
+    """An intrinsic's full name, which ends in the types that it is used with."""
+    prefix = f"v{lanes}" if lanes > 1 else ""
+    suffix = ".".join(f"{prefix}{'f' if t.kind == 'f' else 'i'}{8 * t.itemsize}" for t in types)
+    return f"llvm.{name}.{suffix}"
+
+
 def _arithmetic(
     signed: str, unsigned: str, floating: str = "", reflected: bool = False, result: Any = None
 ) -> Callable[[Vector, Any], Vector]:
+    by_kind = {"f": floating, "i": signed}
+
     def method(self: Vector, other: Any) -> Vector:
-        x, y = self.matched(other)[:: -1 if reflected else 1]
-        instruction = {"f": floating, "i": signed}.get(x.dtype.kind, unsigned)
-        return x.derive(f"{instruction} {x}, {y.name}", y, dtype=result)
+        x, y = self.matched(other)
+        if reflected:
+            x, y = y, x
+        instruction = f"{by_kind.get(x.dtype.kind, unsigned)} {x.type} {x.name}, {y.name}"
+        return x.builder.pure(instruction, x.dtype if result is None else result, x.lanes, x, y)
 
     return method
 
@@ -57,6 +85,7 @@ def _arithmetic(
 class Vector:
     """`lanes` elements of one type. A single lane is a scalar, and spreads to match a partner."""
 
+    __slots__ = ("builder", "depth", "dtype", "lanes", "name", "type")
     __array_ufunc__ = None
 
     def __init__(
@@ -78,13 +107,17 @@ class Vector:
 
     def matched(self, *others: Any) -> list[Vector]:
         """This vector and `others`, all equally wide. Numbers take this vector's type."""
-        lanes = max(x.lanes for x in (self, *others) if isinstance(x, Vector))
-        return [
-            x.spread(lanes)
-            if isinstance(x, Vector)
-            else self.builder.constant(x, self.dtype, lanes)
-            for x in (self, *others)
-        ]
+        lanes = self.lanes
+        for x in others:
+            if isinstance(x, Vector) and x.lanes > lanes:
+                lanes = x.lanes
+        vectors = [self.spread(lanes)]
+        for x in others:
+            is_number = not isinstance(x, Vector)
+            vectors.append(
+                self.builder.constant(x, self.dtype, lanes) if is_number else x.spread(lanes)
+            )
+        return vectors
 
     __add__ = __radd__ = _arithmetic("add", "add", "fadd")
     __mul__ = __rmul__ = _arithmetic("mul", "mul", "fmul")
@@ -153,16 +186,16 @@ class Vector:
         arguments = self.matched(*others)
         lanes = arguments[0].lanes
         types = [self.dtype] if dtype is None else [np.dtype(dtype), self.dtype]
-        prefix = f"v{lanes}" if lanes > 1 else ""
-        suffix = ".".join(f"{prefix}{'f' if t.kind == 'f' else 'i'}{8 * t.itemsize}" for t in types)
-        return self.builder.call(f"llvm.{name}.{suffix}", arguments, types[0], lanes)
+        return self.builder.call(_overloaded(name, lanes, *types), arguments, types[0], lanes)
 
     def convert(self, dtype: DTypeLike) -> Vector:
         """The same number in another type. Integers wrap; a float must be in range."""
         source, target = self.dtype, np.dtype(dtype)
+        if source == target:
+            return self
+        if target == BOOL:
+            return self.differs(0)
         widens = source == BOOL or source.itemsize < target.itemsize
-        if source == target or target == BOOL:
-            return self if source == target else self.differs(0)
         if target.kind == "f":
             by_kind = {"f": "fpext" if widens else "fptrunc", "i": "sitofp"}
             instruction = by_kind.get(source.kind, "uitofp")
@@ -194,13 +227,14 @@ class Vector:
     def shuffle(self, indices: Iterable[int], other: Vector | None = None) -> Vector:
         """The chosen lanes, counting on into `other`. A negative index means any value."""
         chosen = tuple(indices.tolist() if isinstance(indices, np.ndarray) else indices)
-        if chosen == tuple(range(self.lanes)):
+        if chosen == _lane_numbers(0, self.lanes, self.lanes):
             return self
         if len(chosen) == 1 and other is None:
             return self.lane(chosen[0])
-        first, second = self._as_vector(), (other or self)._as_vector()
-        instruction = f"shufflevector {first}, {second}, {_mask(chosen)}"
-        return first.derive(instruction, second, lanes=len(chosen))
+        x = self._as_vector()
+        y = x if other is None else other._as_vector()
+        instruction = f"shufflevector {x.type} {x.name}, {y.type} {y.name}, {_mask(chosen)}"
+        return self.builder.pure(instruction, self.dtype, len(chosen), x, y)
 
     def _as_vector(self) -> Vector:
         if self.lanes > 1:
@@ -214,19 +248,21 @@ class Vector:
         if self.lanes == lanes:
             return self
         if not self.name.startswith("%"):
-            return Vector(self.builder, f"splat ({self})", self.dtype, lanes)
-        return self.shuffle([0] * lanes)
+            return Vector(self.builder, f"splat ({self.type} {self.name})", self.dtype, lanes)
+        return self.shuffle((0,) * lanes)
 
     def part(self, start: int, lanes: int) -> Vector:
         """`lanes` lanes from `start` on; any that lie past the end hold anything."""
-        return self.shuffle(i if i < self.lanes else -1 for i in range(start, start + lanes))
+        return self.shuffle(_lane_numbers(start, lanes, self.lanes))
 
     def parts(self, lanes: int) -> list[Vector]:
         return [self.part(start, lanes) for start in range(0, self.lanes, lanes)]
 
     def zero_extended(self, lanes: int) -> Vector:
+        if lanes == self.lanes:
+            return self
         zeros = self.builder.constant(0, self.dtype, self.lanes)
-        return self.shuffle((min(i, self.lanes) for i in range(lanes)), zeros)
+        return self.shuffle(_lane_numbers(0, lanes, self.lanes, beyond=self.lanes), zeros)
 
 
 def any_not_finite(vectors: list[Vector]) -> Vector:
@@ -255,4 +291,5 @@ def join(parts: list[Vector]) -> Vector:
         return joined
     half = 1 << (len(parts) - 1).bit_length() >> 1
     left, right = join(parts[:half]), join(parts[half:])
-    return left.shuffle(range(left.lanes + right.lanes), right.part(0, left.lanes))
+    lanes = left.lanes + right.lanes
+    return left.shuffle(_lane_numbers(0, lanes, lanes), right.part(0, left.lanes))
