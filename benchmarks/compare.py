@@ -14,9 +14,10 @@ from pathlib import Path
 from chart import speed_chart
 
 import lowlite
-from lowlite.cli.benchmarking import engines_with, race
-from lowlite.cli.terminal import counted, duration, printable, tell
+from lowlite.cli.terminal import duration, tell
 from lowlite.files import write_atomically
+from lowlite.tools.bench.measuring import engines_with, race
+from lowlite.tools.reporting import counted, printable
 
 
 def row(*cells: str) -> None:

@@ -10,7 +10,7 @@ from lowlite.jit import library
 from lowlite.jit.cache import MemoryCache
 from lowlite.lowering import Scope
 
-pytest.register_assert_rewrite("support")
+pytest.register_assert_rewrite("commands", "support")
 
 settings.register_profile("repeatable", deadline=None, derandomize=True, database=None)
 settings.load_profile("repeatable")

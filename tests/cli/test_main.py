@@ -9,8 +9,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import lowlite
-from lowlite.cli import inspecting, main
-from lowlite.cli.terminal import duration, printable, size
+from lowlite.cli import main
+from lowlite.cli.terminal import duration, size
+from lowlite.tools import inspect as inspecting
+from lowlite.tools.reporting import printable
 
 
 def imports_of(*arguments):
@@ -51,6 +53,9 @@ def test_help_is_in_words(command, name):
     text = command(*name.split(), "--help").out
     assert text.startswith(f"Usage: lowlite {name} [OPTIONS] MODEL")
     assert not set(text) & set("{}<>")
+    examples = text.partition("\nExamples:\n")[2].splitlines()
+    assert examples
+    assert all(line.startswith(f"  lowlite {name} ") for line in examples)
     assert "..." not in command(*name.split()[:-1], "--help").out.partition("Commands:")[2]
 
 

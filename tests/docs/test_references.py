@@ -8,7 +8,7 @@ from docs.pages import BLOCK, PAGES, PROJECT
 from typer.main import get_command
 
 import lowlite
-from lowlite.cli.commands import application
+from lowlite.cli.application import application
 
 MANUAL = "\n".join(PAGES.values())
 

@@ -1,21 +1,30 @@
-"""The `lowlite` command: its arguments, its input files and what it prints."""
+"""The `lowlite` command. Each subcommand has a file that reads its flags and prints its report.
+
+A subcommand imports its tool only when it is called, so `--help` loads neither NumPy nor LLVM.
+"""
 
 import sys
 from collections.abc import Sequence
 from contextlib import redirect_stdout
+from functools import partial
 
+from lowlite.cli.application import application
+from lowlite.cli.progress import compile_progress
+from lowlite.cli.terminal import tell
 from lowlite.errors import Error
+from lowlite.tools.notes import notes_sent_to
 
 BAD_INPUT = 2
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run one command and return its exit status. Every failure becomes a message."""
-    from lowlite.cli.commands import application
-    from lowlite.cli.terminal import tell
-
     try:
-        with redirect_stdout(sys.stdout):  # restores it after `-o /dev/stdout`
+        with (
+            redirect_stdout(sys.stdout),  # restores it after `-o /dev/stdout`
+            notes_sent_to(partial(tell, "note")),
+            compile_progress(),
+        ):
             application(arguments, prog_name="lowlite")
     except SystemExit as finished:
         return int(finished.code or 0)

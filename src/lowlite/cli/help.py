@@ -2,10 +2,28 @@
 
 from typing import Any
 
-from typer.core import TyperCommand
+from typer.core import TyperCommand, TyperGroup
 
 
-class Command(TyperCommand):
+class _WithExamples:
+    """Moves the examples in a command's docstring to the end, and keeps each on one line."""
+
+    def __init__(self, *arguments: Any, help: str, **options: Any) -> None:
+        text, _, examples = help.partition("\n\nExamples:\n")
+        self._examples = [line.strip() for line in examples.splitlines()]
+        options["help"] = text
+        super().__init__(*arguments, **options)
+
+    def format_epilog(self, ctx: Any, formatter: Any) -> None:
+        with formatter.section("Examples"):
+            formatter.write("".join(f"  {line}\n" for line in self._examples))
+
+
+class Group(_WithExamples, TyperGroup):
+    pass
+
+
+class Command(_WithExamples, TyperCommand):
     """Shows names and sentences, without Typer's braces, Python types and ranges."""
 
     def collect_usage_pieces(self, ctx: Any) -> list[str]:

@@ -1,54 +1,23 @@
 """Printing. Text comes from downloaded files, so none of it is read as markup or control codes."""
 
 import json
-import math
 import sys
-from collections.abc import Collection, Iterable, Iterator, Sequence
-from contextlib import contextmanager
-from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any, TypeAlias
+from collections.abc import Collection, Iterable, Sequence
+from typing import TYPE_CHECKING
+
+from lowlite.tools.reporting import Report, printable
 
 if TYPE_CHECKING:
     from rich.console import Console
 
-# What a command found, in JSON's types. The text form is drawn from this and from nothing else.
-Report: TypeAlias = dict[str, Any]
-
-_held_notes: ContextVar[list[str] | None] = ContextVar("held_notes", default=None)
-
-
-def printable(text: str) -> str:
-    """The text with whatever a terminal would act on, or cannot encode, written as an escape."""
-    shown = "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
-    encoding = getattr(sys.stdout, "encoding", None) or "utf-8"  # It may be closed, or in memory.
-    return shown.encode(encoding, "backslashreplace").decode(encoding)
-
 
 def tell(kind: str, message: str) -> None:
     """An error or a note, on standard error so that the report stays clean."""
-    if kind == "note" and (held := _held_notes.get()) is not None:
-        held.append(message)
-    else:
-        print(f"{kind}:", "\n".join(map(printable, message.split("\n"))), file=sys.stderr)
-
-
-@contextmanager
-def held_notes() -> Iterator[list[str]]:
-    """Collect this thread's notes instead of printing them."""
-    token = _held_notes.set(notes := list[str]())
-    try:
-        yield notes
-    finally:
-        _held_notes.reset(token)
+    print(f"{kind}:", "\n".join(map(printable, message.split("\n"))), file=sys.stderr)
 
 
 def show_json(report: Report) -> None:
     print(json.dumps(report, indent=2, allow_nan=False))
-
-
-def finite(value: float) -> float | None:
-    """JSON has no NaN or infinity."""
-    return float(value) if math.isfinite(value) else None
 
 
 def show_line(text: str = "", style: str = "") -> None:
@@ -74,8 +43,13 @@ def show_table(
         print("", *(line.rstrip() for line in capture.get().splitlines()), sep="\n")
 
 
-def counted(count: int, noun: str, plural: str = "") -> str:
-    return f"{count} {noun if count == 1 else plural or noun + 's'}"
+def percent(share: float) -> str:
+    """Only none is 0% and only all is 100%."""
+    return f"{share:.0%}" if share in (0, 1) else f"{min(max(share, 0.001), 0.999):.1%}"
+
+
+def some(items: list[str], most: int) -> str:
+    return ", ".join(items[:most] + ["..."] * (len(items) > most))
 
 
 def duration(seconds: float) -> str:

@@ -9,6 +9,7 @@ import numpy as np
 from lowlite.errors import Error
 from lowlite.model import Graph, Model, Operator, Tensor
 from lowlite.model.editing import live_operators, rewired
+from lowlite.model.noise import noise
 from lowlite.model.storage import storage_dtype
 from lowlite.rewrite.facts import RANDOM, Engine, Facts
 from lowlite.rewrite.rules import Accuracy
@@ -35,21 +36,9 @@ class BrokenError(Exception):
 
 def _samples(tensors: Sequence[Tensor]) -> Iterator[list[np.ndarray]]:
     """Seeded noise. Wide integers are often indices or sizes, so safer values follow."""
-    random = np.random.default_rng(0)
-
-    def draw(tensor: Tensor, low: int, high: int) -> np.ndarray:
-        dtype = storage_dtype(tensor)
-        if dtype.kind == "O":
-            return np.full(tensor.shape, b"a", object)
-        if "INT" not in tensor.type and tensor.type != "BOOL":
-            return np.asarray(random.uniform(-1, 1, tensor.shape)).astype(dtype)
-        if tensor.type == "UINT8" or (tensor.quantization and tensor.type in ("INT8", "INT16")):
-            low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
-        return np.asarray(random.integers(low, high, tensor.shape, endpoint=True)).astype(dtype)
-
     for low, high in ((0, 100), (0, 1), (1, 1), (0, 0)):
-        # Only data can be large: a short vector may be a shape.
-        yield [draw(x, low, high if np.prod(x.shape) > 16 else min(high, 1)) for x in tensors]
+        arrays = noise(tensors, low, high)
+        yield [x.astype(storage_dtype(tensor)) for x, tensor in zip(arrays, tensors, strict=True)]
 
 
 def _distance(got: np.ndarray, want: np.ndarray) -> float:

@@ -1,1 +1,0 @@
-"""`lowlite diff`: the first layer at which two engines, or two models, part."""

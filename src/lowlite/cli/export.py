@@ -1,0 +1,66 @@
+"""`lowlite export`."""
+
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from lowlite.cli.options import Exact, Json, ModelFile
+from lowlite.cli.terminal import (
+    show_json,
+    show_line,
+    size,
+    tell,
+)
+from lowlite.tools.reporting import Report
+
+
+class ExportFormat(StrEnum):
+    ONNX = "onnx"
+    RELAX = "relax"
+    OBJECT = "object"
+
+
+def export(
+    model: ModelFile,
+    to: Annotated[ExportFormat, Option(metavar="FORMAT", help="onnx, relax or object.")],
+    output: Annotated[
+        Path,
+        Option("--output", "-o", metavar="OUT", help="The file to write. For an object, a folder."),
+    ],
+    signature: Annotated[
+        str | None, Option(metavar="KEY", help="The signature to export. Default: the main graph.")
+    ] = None,
+    cpu: Annotated[
+        str | None,
+        Option(metavar="NAME", help="For an object: the device's CPU, such as cortex-a76."),
+    ] = None,
+    prefix: Annotated[
+        str | None,
+        Option(
+            metavar="NAME", help="For an object: how its symbols and files begin. Default: model."
+        ),
+    ] = None,
+    exact: Exact = False,
+    json: Json = False,
+) -> None:
+    """Write a model as ONNX, TVM Relax or an object file.
+
+    Examples:
+        lowlite export model.tflite --to onnx -o model.onnx
+        lowlite export model.tflite --to object --cpu cortex-a76 -o build
+    """
+    from lowlite.tools import export as tool
+
+    report = tool.export(
+        model, to.value, output, exact=exact, signature=signature, cpu=cpu, prefix=prefix
+    )
+    (show_json if json else show)(report)
+
+
+def show(report: Report) -> None:
+    for file in report["files"]:
+        show_line(f"Wrote {file['path']} ({size(file['bytes'])})")
+    for note in report["notes"]:
+        tell("note", note)

@@ -1,0 +1,87 @@
+"""`lowlite inspect`."""
+
+from typing import Annotated
+
+from typer import Option
+
+from lowlite.cli.options import Json, ModelFile
+from lowlite.cli.terminal import (
+    show_json,
+    show_line,
+    show_table,
+    size,
+)
+from lowlite.tools.reporting import Report, counted, format_type, printable
+
+
+def inspect(
+    model: ModelFile,
+    ir: Annotated[bool, Option("--ir", help="Show the primitive program.")] = False,
+    json: Json = False,
+) -> None:
+    """Show a model's inputs, outputs, operators and metadata.
+
+    Examples:
+        lowlite inspect model.tflite
+    """
+    from lowlite.tools import inspect as tool
+
+    (show_json if json else show)(tool.inspect(model, ir=ir))
+
+
+def show(report: Report) -> None:
+    if "ir" in report:
+        for line in report["ir"].split("\n"):
+            print(printable(line))
+        return
+    operators = report["operators"]
+    show_line(
+        f"{size(report['bytes'])}, {counted(sum(x['count'] for x in operators), 'node')} in "
+        f"{counted(report['subgraphs'], 'subgraph')}. {report['description']}".rstrip()
+    )
+    for title, entries in ("Input", report["inputs"]), ("Output", report["outputs"]):
+        show_table([title, "Type", "Quantization"], map(_tensor_row, entries))
+    show_table(
+        ["Operator", "Nodes", "Supported"],
+        [(x["name"], x["count"], "yes" if x["supported"] else "NO") for x in operators],
+        right=["Nodes"],
+    )
+    show_table(
+        ["Constants", "Quantization", "Count", "Size"],
+        [
+            (
+                x["type"] + " sparse" * x["sparse"],
+                x["quantization"] or "none",
+                x["count"],
+                size(x["bytes"]),
+            )
+            for x in report["constants"]
+        ],
+        right=["Count", "Size"],
+    )
+    show_table(
+        ["Signature", "Role", "Name", "Type"],
+        [
+            (signature["name"], role, *_tensor_row(entry)[:2])
+            for signature in report["signatures"]
+            for role in ("input", "output")
+            for entry in signature[f"{role}s"]
+        ],
+    )
+    for title, entries in ("Metadata", report["metadata"]), ("Attached file", report["files"]):
+        show_table([title, "Size"], [(x["name"], size(x["bytes"])) for x in entries], ["Size"])
+    if missing := [x["name"] for x in operators if not x["supported"]]:
+        show_line()
+        show_line(f"lowlite does not support {', '.join(missing)}.", "bold")
+
+
+def _tensor_row(entry: Report) -> tuple[str, str, str]:
+    match entry["quantization"]:
+        case {"scales": [scale], "zero_points": [zero_point]}:
+            quantization = f"scale {scale:.6g}, zero point {zero_point}"
+        case {"scales": scales, "axis": axis}:
+            quantization = f"{len(scales)} scales along axis {axis}"
+        case _:
+            quantization = "none"
+    type = format_type(entry["type"], entry["shape_signature"])
+    return entry["name"], type, quantization

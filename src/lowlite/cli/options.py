@@ -1,0 +1,35 @@
+"""The arguments and flags that several commands share."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+ModelFile = Annotated[Path, Argument(metavar="MODEL", help="A .tflite file.")]
+NewModelFile = Annotated[Path, Option("--output", "-o", metavar="FILE", help="The model to write.")]
+Exact = Annotated[
+    bool,
+    Option("--exact", help="Make integer results match LiteRT's reference kernels bit for bit."),
+]
+Threads = Annotated[
+    int, Option(metavar="N", min=1, max=1024, help="The number of threads to use. Default: 1.")
+]
+Mean = Annotated[
+    str | None,
+    Option(
+        metavar="M",
+        help="Normalize images as (pixel - M) / S. Give one number, or R,G,B. "
+        "Default: from the model.",
+    ),
+]
+Std = Annotated[str | None, Option(metavar="S", help="The divisor S. See --mean.")]
+Rate = Annotated[
+    int | None,
+    Option(
+        metavar="HZ",
+        min=1,
+        max=768_000,
+        help="The sample rate that the model expects. Default: from the model, or else 16000.",
+    ),
+]
+Json = Annotated[bool, Option("--json", help="Print the report as JSON.")]

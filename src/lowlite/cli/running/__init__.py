@@ -1,1 +1,0 @@
-"""`lowlite run`: files in, and classes, detections, masks or a summary of each output out."""

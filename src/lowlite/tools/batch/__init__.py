@@ -1,0 +1,1 @@
+"""`lowlite run`: a model on one set of files, on a folder, or on a cluster."""

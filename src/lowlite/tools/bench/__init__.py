@@ -1,0 +1,1 @@
+"""`lowlite bench`: latency, start-up time, memory, and where the time goes."""

@@ -1,0 +1,54 @@
+"""`lowlite check`: what one target, or each of them, will do with a model."""
+
+import runpy
+from pathlib import Path
+from typing import Any
+
+from lowlite import delegates
+from lowlite.delegates.page import render
+from lowlite.delegates.targets import TARGETS
+from lowlite.errors import InputError
+from lowlite.model import load
+from lowlite.tools.destinations import refuse_overwriting, save
+from lowlite.tools.reporting import Report
+
+
+def chosen_target(name: str) -> delegates.Target:
+    """One of lowlite's targets, or the one that a user's Python file calls `target`."""
+    if not name.endswith(".py"):
+        return delegates.find_target(name)
+    try:
+        found = runpy.run_path(name).get("target")
+    except Exception as error:
+        raise InputError(f"Cannot run {name}: {type(error).__name__}: {error}") from None
+    if not isinstance(found, delegates.Target):
+        raise InputError(f"{name} must set the variable `target` to a lowlite.Target.")
+    return found
+
+
+def check(path: Path, target: str | None, page: Path | None, **limits: Any) -> Report:
+    """One target's report, or with none named, every target's under "targets"."""
+    targets = [chosen_target(name) for name in (TARGETS if target is None else [target])]
+    model = load(path)
+    reports = []
+    for each in targets:
+        # A comparison passes the backends to the targets that have any.
+        own = limits if target or each.known_backends else limits | {"backends": None}
+        found = delegates.check(model, each, **own)
+        reports.append(
+            {"target": each.name, "revision": each.revision, "verified": each.verified}
+            | vars(found)
+            | {
+                name: [vars(item) for item in getattr(found, name)]
+                for name in ("partitions", "causes", "nodes")
+            }
+        )
+    if page:
+        refuse_overwriting("--html", page, [path, Path(target or path)])
+        save(page, render(path.name, model, reports).encode())
+    return {"targets": reports} if target is None else reports[0]
+
+
+def passes(report: Report) -> bool:
+    """Whether everything that runs is delegated, with no warning."""
+    return all(cause["kind"] == "note" for cause in report["causes"])

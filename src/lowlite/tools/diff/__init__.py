@@ -1,0 +1,1 @@
+"""`lowlite diff`: the first layer where two engines, or two models, differ."""

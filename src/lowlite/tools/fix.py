@@ -1,0 +1,57 @@
+"""`lowlite fix`: rewrite a model for a target, and say what changed and what is left."""
+
+from pathlib import Path
+from typing import Any
+
+import lowlite
+from lowlite.delegates.report import Report as CheckReport
+from lowlite.errors import InputError
+from lowlite.model import content_of
+from lowlite.tools.check import chosen_target
+from lowlite.tools.destinations import refuse_overwriting, save
+from lowlite.tools.reporting import Report
+
+
+def fix(path: Path, target: str, destination: Path, shapes: list[str], **options: Any) -> Report:
+    """With nothing to change, the destination is a copy, so that a build can rely on it."""
+    refuse_overwriting("-o", destination, [path, Path(target) if target.endswith(".py") else None])
+    result = lowlite.fix(path, chosen_target(target), shapes=dict(map(_shape, shapes)), **options)
+    save(destination, result.model.to_bytes() if result.changes else bytes(content_of(path)))
+    nodes = result.report.nodes
+    return {
+        "target": result.report.target,
+        "file": str(destination),
+        "before": _placement(result.before),
+        "after": _placement(result.report),
+        "changes": [vars(change) for change in result.changes],
+        "differences": [vars(difference) for difference in result.differences],
+        "obstacles": [
+            vars(obstacle)
+            | {
+                "nodes": [
+                    {k: getattr(nodes[i], k) for k in ("subgraph", "index", "op")}
+                    for i in obstacle.nodes
+                ]
+            }
+            for obstacle in result.obstacles
+        ],
+        "notes": result.notes,
+    }
+
+
+def _shape(text: str) -> tuple[str, list[int]]:
+    name, separator, sizes = text.rpartition("=")
+    if not separator or not all(size.strip().isdecimal() for size in sizes.split(",")):
+        raise InputError(f"--shape takes a name and sizes, as in image=1,224,224,3, not {text!r}.")
+    return name, [int(size) for size in sizes.split(",")]
+
+
+def _placement(report: CheckReport) -> Report:
+    return {
+        "nodes": len(report.nodes),
+        "refused": sum(not node.accepted for node in report.nodes),
+        "warned": sum(bool(node.warnings) for node in report.nodes),
+        "delegated": sum(node.delegated for node in report.nodes),
+        "partitions": len(report.partitions),
+        "share": report.share,
+    }

@@ -1,0 +1,88 @@
+"""`lowlite inspect`: what a model file holds. Nothing is compiled, so any sound file will do."""
+
+from collections import Counter, defaultdict
+from pathlib import Path
+
+import lowlite
+from lowlite.lowering.operation import LOWERINGS, name_of
+from lowlite.model import Buffer, Model, Tensor
+from lowlite.tools import tensors
+from lowlite.tools.reporting import Report
+
+
+def inspect(path: Path, *, ir: bool) -> Report:
+    model = lowlite.load(path)
+    main = model.graphs[0]
+    uses = Counter(name_of(operator) for graph in model.graphs for operator in graph.operators)
+    report = {
+        "bytes": path.stat().st_size,
+        "description": model.description,
+        "subgraphs": len(model.graphs),
+        "inputs": [_describe(tensor.name, tensor) for tensor in main.inputs],
+        "outputs": [_describe(tensor.name, tensor) for tensor in main.outputs],
+        "operators": [
+            {"name": name, "count": count, "supported": name in LOWERINGS}
+            for name, count in uses.most_common()
+        ],
+        "constants": _constants(model),
+        "signatures": [
+            {
+                "name": signature.key,
+                "inputs": [_describe(*named) for named in signature.inputs.items()],
+                "outputs": [_describe(*named) for named in signature.outputs.items()],
+            }
+            for signature in model.signatures
+        ],
+        "metadata": [{"name": name, "bytes": len(data)} for name, data in model.metadata.items()],
+        "files": [{"name": name, "bytes": len(data)} for name, data in model.files.items()],
+    }
+    return report | ({"ir": str(lowlite.lower(model))} if ir else {})
+
+
+def _describe(name: str, tensor: Tensor) -> Report:
+    quantization = None
+    if tensor.quantization and tensors.is_quantized(tensor):
+        quantization = {
+            "scales": tensor.quantization.scale.tolist(),
+            "zero_points": tensor.quantization.zero_point.tolist(),
+            "axis": tensor.quantization.axis,
+        }
+    return {
+        "name": name,
+        "type": tensor.type.lower(),
+        "shape": list(tensor.shape),
+        "shape_signature": list(tensors.allowed_shape(tensor)),
+        "quantization": quantization,
+    }
+
+
+def _constants(model: Model) -> list[Report]:
+    """The stored bytes in each number format, largest first. Shared buffers count once."""
+    groups: defaultdict[tuple[str, str | None, bool], set[Buffer]] = defaultdict(set)
+    for graph in model.graphs:
+        for tensor in graph.tensors:
+            if tensor.buffer is not None:
+                key = tensor.type.lower(), _scheme(tensor), tensor.sparsity is not None
+                groups[key].add(tensor.buffer)
+    entries: list[Report] = [
+        {
+            "type": type,
+            "quantization": scheme,
+            "sparse": sparse,
+            "count": len(buffers),
+            "bytes": sum(buffer.content.size for buffer in buffers),
+        }
+        for (type, scheme, sparse), buffers in groups.items()
+    ]
+    return sorted(entries, key=lambda entry: -entry["bytes"])
+
+
+def _scheme(tensor: Tensor) -> str | None:
+    quantization = tensor.quantization
+    if quantization is None:
+        return None
+    if quantization.custom is not None:
+        return "custom"
+    if quantization.block_scales is not None:
+        return "multi-axis" if quantization.axes else "block-wise"
+    return {0: None, 1: "per-tensor"}.get(quantization.scale.size, "per-channel")

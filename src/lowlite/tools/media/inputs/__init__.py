@@ -1,0 +1,1 @@
+"""From images, sound and NumPy files to a model's inputs."""
