@@ -21,6 +21,8 @@ class Context:
     exact: bool
     # State that earlier runs left. Only its types count: it may have outgrown its first value.
     held: Mapping[str, np.ndarray] = field(default_factory=dict)
+    # Whether `Operation.assuming` makes a check. An export to another format goes without.
+    checks_assumptions: bool = False
     # The shape that each tensor last had.
     shapes: dict[Tensor, ir.Shape] = field(default_factory=dict, init=False)
     # The state that the model's CALL_ONCE operators set up.

@@ -190,6 +190,14 @@ class Operation:
         ir.require(ir.is_integer(value.dtype), f"sizes must be integers, not {value.type}")
         return self.scope.sizes(value, low)
 
+    def assuming(self, x: ir.Value, excess: ir.Dimension) -> ir.Value:
+        """`x`, which is right only while the symbolic `excess` is not negative."""
+        is_in_doubt = isinstance(excess, ir.Expression) and ir.bounds(excess)[0] < 0
+        if not (is_in_doubt and self.scope.context.checks_assumptions):
+            return x
+        holds = ir.constant(excess, np.int32) >= 0
+        return ir.checked(x, holds, "it cannot take these sizes while they are open")
+
     def assign(self, variable: Operand, value: ir.Value) -> None:
         """Give a variable tensor the value that later operators, and the next run, will read."""
         ir.require(variable.tensor.is_variable, f"{variable.tensor.name!r} must be a variable")

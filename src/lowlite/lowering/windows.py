@@ -33,7 +33,10 @@ def padding_for(
 
     def along(size: Any, span: Any, stride: int) -> tuple[Any, Any]:
         reach = (window_count(mode, size, span, stride) - 1) * stride + span
-        total = ir.larger(reach - size, 0) if mode == "SAME" else 0
+        # The excess is from span - stride to span - 1, which a symbolic size's bounds do not show.
+        if mode != "SAME" or span == 1:
+            return 0, 0
+        total = reach - size if ir.bounds(span)[0] >= stride else ir.larger(reach - size, 0)
         return total // 2, total - total // 2
 
     return tuple(map(along, sizes, spans, strides))

@@ -49,14 +49,14 @@ def pack(op: Operation, first: Operand, *others: Operand) -> ir.Value:
 def unpack(op: Operation, x: Operand) -> list[ir.Value]:
     axis = ir.normalize_axis(op["axis"], x.rank)
     shape = x.shape[:axis] + x.shape[axis + 1 :]
-    parts = _parted(x.value, axis, [1] * _part_count(op, "num"))
+    parts = _parted(op, x.value, axis, [1] * _part_count(op, "num"))
     return [ir.reshape(part, shape) for part in parts]
 
 
 @lowers("SPLIT")
 def split(op: Operation, axis: Operand, x: Operand) -> list[ir.Value]:
     chosen, count = known_axis(op, axis, x.rank), _part_count(op, "num_splits")
-    return _parted(x.value, chosen, [x.shape[chosen] // count] * count)
+    return _parted(op, x.value, chosen, [x.shape[chosen] // count] * count)
 
 
 @lowers("SPLIT_V")
@@ -65,7 +65,7 @@ def split_v(op: Operation, x: Operand, sizes: Operand, axis: Operand) -> list[ir
     parts = size_vector(op, sizes, "the sizes", _part_count(op, "num_splits"))
     if parts.count(-1) == 1:
         parts[parts.index(-1)] = x.shape[chosen] - sum(size for size in parts if size != -1)
-    return _parted(x.value, chosen, parts)
+    return _parted(op, x.value, chosen, parts)
 
 
 def _part_count(op: Operation, option: str) -> int:
@@ -74,8 +74,9 @@ def _part_count(op: Operation, option: str) -> int:
     return count
 
 
-def _parted(x: ir.Value, axis: int, sizes: list[Any]) -> list[ir.Value]:
+def _parted(op: Operation, x: ir.Value, axis: int, sizes: list[Any]) -> list[ir.Value]:
     starts = [0, *itertools.accumulate(sizes)]
-    fits = may_equal(starts.pop(), x.shape[axis])
+    fits = may_equal(total := starts.pop(), x.shape[axis])
     ir.require(fits, f"parts of sizes {sizes} do not make up axis {axis} of {x.type}")
+    x = op.assuming(x, total - x.shape[axis])
     return [ir.slice_axis(x, axis, *part) for part in zip(starts, sizes, strict=True)]

@@ -64,6 +64,8 @@ def select(op: Operation, condition: Operand, x: Operand, y: Operand) -> ir.Valu
     result = ir.select(choice, x.value, y.value)
     # Converters mix scalars with tensors of one element here, and LiteRT keeps what they declare.
     declared = op.output.tensor.shape
+    if ir.product(declared) == 1 and len(declared) != result.rank:
+        result = op.assuming(result, result.size - 2)
     return ir.reshape(result, declared) if result.size == 1 == ir.product(declared) else result
 
 

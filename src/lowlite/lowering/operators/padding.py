@@ -36,6 +36,7 @@ def mirror_pad(op: Operation, x: Operand, paddings: Operand) -> ir.Value:
             ir.bounds(limit - ir.larger(before, after))[1] >= 0,
             f"{mode} pads axis {axis} of size {size} by at most {limit}, not {before} and {after}",
         )
+        result = op.assuming(result, limit - ir.larger(before, after))
         # Fold the positions about each edge in turn.
         index = ir.iota([before + size + after]) - before
         index = ir.maximum(index, -repeats_edge - index)

@@ -47,7 +47,7 @@ def reduce_extreme(op: Operation, x: Operand, axes: Operand) -> ir.Value:
 
         largest = ml_dtypes.finfo(x.dtype).max
         return ir.full(y.shape, -largest if combiner == "maximum" else largest, x.dtype)
-    return y
+    return op.assuming(y, _count(x, chosen) - 1) if ir.is_float(x.dtype) else y
 
 
 @lowers("SUM", "MEAN")
@@ -66,8 +66,11 @@ def sum_or_mean(op: Operation, x: Operand, axes: Operand) -> ir.Value:
     if count == 0 and op.exact:  # the reference leaves a stored 0, not the zero point
         return add_up(x.value)
 
-    overflows = isinstance(count, int) and count * 256**x.dtype.itemsize >= 2**31
+    most = 2**31 // 256**x.dtype.itemsize - 1  # that an int32 is sure to hold the sum of
+    overflows = ir.bounds(count)[0] > most
     total = add_up(ir.convert(x.value, np.int64 if overflows else np.int32)) - count * x.zero_point
+    total = total if overflows else op.assuming(total, most - count)
+    total = op.assuming(total, count - 1) if op.exact else total
     scale = x.scale / op.output.scale
     if not isinstance(divisor, int):
         ir.require(not op.exact, "an exact quantized mean needs a fixed number of elements")

@@ -41,8 +41,12 @@ def squeeze(op: Operation, x: Operand) -> ir.Value:
     for axis in axes:
         low, high = ir.bounds(x.shape[axis])
         ir.require(low <= 1 <= high, f"axis {axis} of {x.value.type} must have size 1")
-    axes = axes or {axis for axis, size in enumerate(x.shape) if size == 1}
-    return ir.reshape(x.value, [size for axis, size in enumerate(x.shape) if axis not in axes])
+    result = x.value
+    if not axes:
+        axes = {axis for axis, size in enumerate(x.shape) if size == 1}
+        for size in x.shape:
+            result = op.assuming(result, size - 2)  # an open axis stays
+    return ir.reshape(result, [size for axis, size in enumerate(x.shape) if axis not in axes])
 
 
 @lowers("EXPAND_DIMS")
