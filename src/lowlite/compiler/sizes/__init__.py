@@ -1,0 +1,1 @@
+"""Sizes that only a run reveals: arrays get a fixed capacity, and lengths become scalars."""
