@@ -48,7 +48,7 @@ def target_for(instruction_set):
     present = {name for name, has in llvm.get_host_cpu_features().items() if has}
     if not X86_INSTRUCTION_SETS[instruction_set] <= present:
         machine = INSTRUCTION_SETS[instruction_set].machine
-        emulated = EmulatedX86(machine.vector_bytes, has_vnni="vnni" in instruction_set)
+        emulated = EmulatedX86(machine)
         INSTRUCTION_SETS[instruction_set := f"emulated {instruction_set}"] = emulated
     return replace(host_target(), instruction_set=instruction_set)
 

@@ -16,6 +16,7 @@ from lowlite import ir
 from lowlite.codegen.llvm.host import host_target
 from lowlite.compiler.select import kernels as selection
 from lowlite.compiler.select import winograd
+from lowlite.machines.costs import TYPICAL_COSTS
 from lowlite.machines.cpus import X86_INSTRUCTION_SETS, device_target
 
 LOWEST = np.finfo(np.float32).min
@@ -90,8 +91,8 @@ def assert_always_local(run, oracle, x, **options):
 @pytest.mark.parametrize("isa", list(X86_INSTRUCTION_SETS))
 @pytest.mark.parametrize(("side", "shape"), [(4, (2, 16, 16, 19)), (2, (1, 8, 8, 128))])
 def test_winograd(isa, side, shape, rng, monkeypatch):
-    monkeypatch.setitem(winograd.TRANSFORM_CYCLES, side, 0)
-    monkeypatch.setitem(winograd.TRANSFORM_CYCLES, 6 - side, 10**6)
+    monkeypatch.setitem(TYPICAL_COSTS.winograd_transform, side, 0)
+    monkeypatch.setitem(TYPICAL_COSTS.winograd_transform, 6 - side, 10**6)
     x = random_array(rng, "float32", shape)
     layer = convolution(random_weights(rng, (35, 3, 3, shape[3])), padding=1)
     assert algorithms(isa, layer, x) == {f"winograd {side}"}
@@ -182,7 +183,7 @@ def test_pixels_in_lanes(isa, given_at_run_time, rng):
 )
 def test_transposed_convolution(isa, window, spread, outputs, rng, monkeypatch):
     """The last has three-by-three phases, but their gaps must keep them from Winograd."""
-    monkeypatch.setitem(winograd.TRANSFORM_CYCLES, 2, 0)
+    monkeypatch.setitem(TYPICAL_COSTS.winograd_transform, 2, 0)
     x = random_array(rng, "float32", (2, 6, 7, 16))
     layer = convolution(random_weights(rng, (outputs, *window, 16)), 2, input_dilations=spread)
     assert algorithms(isa, layer, x) == {"phases"}
@@ -273,7 +274,7 @@ def interpreters(model, threads=1):
 )
 def test_with_threads_and_guard_pages(guard, name, shape, weights, rng, monkeypatch):
     monkeypatch.setenv("LOWLITE_GUARD", guard)
-    monkeypatch.setitem(winograd.TRANSFORM_CYCLES, 4, 0)
+    monkeypatch.setitem(TYPICAL_COSTS.winograd_transform, 4, 0)
     x, b = random_array(rng, "float32", shape), lowlite.Builder()
     operands = [b.input(shape), random_weights(rng, weights), np.ones(weights[0], np.float32)]
     model = b.build(b.op("CONV_2D", operands, b.tensor((*shape[:3], weights[0])), padding="SAME"))

@@ -14,7 +14,7 @@ from lowlite import ir
 from lowlite.codegen.isa import INSTRUCTION_SETS
 from lowlite.codegen.kernels import product
 from lowlite.compiler.select import kernels as selection
-from lowlite.compiler.select import winograd
+from lowlite.machines.costs import TYPICAL_COSTS
 from lowlite.machines.cpus import X86_INSTRUCTION_SETS, device_target
 
 every_instruction_set = pytest.mark.parametrize("isa", list(X86_INSTRUCTION_SETS))
@@ -252,8 +252,8 @@ def test_inner_loop_uses_the_instruction_and_does_not_spill(cpu, format, instruc
 @pytest.mark.parametrize("side", [2, 4])
 def test_winograd(isa, format, side, rng, monkeypatch):
     """Patches overhang both edges, and channels do not fill their last register."""
-    monkeypatch.setitem(winograd.TRANSFORM_CYCLES, side, 0)
-    monkeypatch.setitem(winograd.TRANSFORM_CYCLES, 6 - side, 10**6)
+    monkeypatch.setitem(TYPICAL_COSTS.winograd_transform, side, 0)
+    monkeypatch.setitem(TYPICAL_COSTS.winograd_transform, 6 - side, 10**6)
     layer = convolution(rng, format, (2, 11, 15, 41), 35, (3, 3), padding=1)
     assert algorithms(isa, *layer) == {f"winograd {side}"}
     check(isa, *layer)

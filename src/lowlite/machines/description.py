@@ -1,8 +1,10 @@
-"""What the compiler knows of a CPU: its registers, its products and its cache."""
+"""What the compiler knows of a CPU: its registers, its products, its caches and its costs."""
 
 from dataclasses import dataclass, replace
 
 import numpy as np
+
+from lowlite.machines.costs import Costs
 
 
 @dataclass(frozen=True)
@@ -35,9 +37,9 @@ WIDENING_DOT = replace(WORD_DOT, depth=1)
 
 # Unpacking and packing instructions work within segments of a register that are this wide.
 SEGMENT_BYTES = 16
-# In a first-level cache, addresses that are a way apart compete for one set of lines.
-CACHE_LINE, CACHE_WAY_BYTES = 64, 4096
-FIRST_LEVEL_BYTES = 32 * 1024
+
+NARROW_INTEGERS = frozenset(map(np.dtype, ["i1", "u1", "i2", "u2", "i4", "u4"]))
+NUMBERS = NARROW_INTEGERS.union(map(np.dtype, ["bool", "i8", "u8", "f2", "f4", "f8"]))
 
 
 @dataclass(frozen=True)
@@ -47,12 +49,20 @@ class Machine:
     # The products that accumulate in one instruction. The others multiply into a spare register
     # and then add; the byte product is not used unless it is listed.
     fused_dots: frozenset[Dot]
-    cache_bytes: int = 512 * 1024  # a core's own, second level
+    costs: Costs
+    vector_types: frozenset[np.dtype] = NUMBERS  # any other is computed a lane at a time
+    # Whether a vector may have any length. If not, only tiles use vectors: they fill registers.
+    has_partial_vectors: bool = True
     # How much of a pixel one load fetches, where a product can multiply by any lane of a register.
     multiplier_bytes: int = 0
     segment_bytes: int = SEGMENT_BYTES  # no narrower vector is worth having
-    lookup_cycles: float = 8  # to look a register's lanes up in a table of 256 bytes
-    only_integer_tiles: bool = False  # whether all other work is done a lane at a time
+    index_bits: int = 64  # of an address, and of an offset from one
+
+    cache_bytes: int = 512 * 1024  # a core's own, second level
+    first_level_bytes: int = 32 * 1024
+    cache_line: int = 64
+    # In the first level, addresses that are a way apart compete for one set of lines.
+    cache_way_bytes: int = 4096
 
     @property
     def lanes(self) -> int:
@@ -61,4 +71,4 @@ class Machine:
 
     def loop_lanes(self, registers: int) -> int:
         """How wide a loop over this many registers is, outside a tile."""
-        return 1 if self.only_integer_tiles else registers * self.lanes
+        return registers * self.lanes if self.has_partial_vectors else 1

@@ -1,18 +1,13 @@
 """The few operations that each instruction set does in its own way."""
 
-from lowlite.codegen.isa.arm import DOT_PRODUCT, I8MM, Neon
+from lowlite.codegen.isa.arm import Neon
 from lowlite.codegen.isa.hexagon import Hvx
 from lowlite.codegen.isa.portable import InstructionSet
 from lowlite.codegen.isa.x86 import X86
+from lowlite.machines.instruction_sets import MACHINES
 
-INSTRUCTION_SETS: dict[str, InstructionSet] = {
-    "portable": InstructionSet(),
-    "avx2": X86(vector_bytes=32, has_vnni=False),
-    "avx-vnni": X86(vector_bytes=32, has_vnni=True),
-    "avx512": X86(vector_bytes=64, has_vnni=False),
-    "avx512-vnni": X86(vector_bytes=64, has_vnni=True),
-    "neon": Neon({}),
-    "neon-dot": Neon(DOT_PRODUCT),
-    "neon-i8mm": Neon(I8MM),
-    "hvx": Hvx(),
-}
+_CLASSES: dict[str, type[InstructionSet]] = {"portable": InstructionSet, "hvx": Hvx}
+_CLASSES |= dict.fromkeys(["avx2", "avx-vnni", "avx512", "avx512-vnni"], X86)
+_CLASSES |= dict.fromkeys(["neon", "neon-dot", "neon-i8mm"], Neon)
+
+INSTRUCTION_SETS = {name: _CLASSES[name](machine) for name, machine in MACHINES.items()}

@@ -9,16 +9,13 @@ from lowlite.codegen.llvm.emitter import Emitter
 from lowlite.codegen.llvm.vector import Vector, join
 from lowlite.machines.description import (
     BYTE_DOT,
-    FLOAT_DOT,
     SIGNED_BYTE_DOT,
-    WIDENING_DOT,
     Dot,
-    Machine,
     in_pairs,
 )
 
-DOT_PRODUCT = {SIGNED_BYTE_DOT: "sdot"}
-I8MM = DOT_PRODUCT | {
+BYTE_DOTS = {
+    SIGNED_BYTE_DOT: "sdot",
     BYTE_DOT: "usdot",
     in_pairs(SIGNED_BYTE_DOT): "smmla",
     in_pairs(BYTE_DOT): "usmmla",
@@ -31,13 +28,6 @@ class Neon(InstructionSet):
     rounding_range = math.inf  # the conversion saturates
     has_rounding = True
 
-    def __init__(self, byte_dots: dict[Dot, str]) -> None:
-        self.byte_dots = byte_dots
-        dots = frozenset({FLOAT_DOT, WIDENING_DOT, *byte_dots})
-        self.machine = Machine(
-            REGISTER_BYTES, 32, dots, multiplier_bytes=REGISTER_BYTES, lookup_cycles=3
-        )
-
     def pause(self, builder: Emitter) -> None:
         """`yield` does nothing on most cores, whereas a barrier idles for some tens of cycles."""
         builder.declare("void", "llvm.aarch64.isb", ["i32"])
@@ -45,11 +35,11 @@ class Neon(InstructionSet):
 
     def dot(self, dot: Dot, total: Vector, x: Vector, weights: Vector) -> Vector:
         """LLVM finds `fmla` and `smlal` by itself, and their forms that multiply by one lane."""
-        if dot not in self.byte_dots:
+        if dot not in BYTE_DOTS:
             return super().dot(dot, total, x, weights)
         # Only the last operand of `sdot` can be a lane.
         factors = (weights, x) if dot == SIGNED_BYTE_DOT else (x, weights)
-        return _by_register(f"{self.byte_dots[dot]}.v4i32.v16i8", dot.total, 4, total, *factors)
+        return _by_register(f"{BYTE_DOTS[dot]}.v4i32.v16i8", dot.total, 4, total, *factors)
 
     def round_to_integer(self, x: Vector) -> Vector:
         return _by_register("fcvtns.v4i32.v4f32", np.dtype(np.int32), 4, x)

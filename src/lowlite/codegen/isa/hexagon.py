@@ -7,7 +7,7 @@ import numpy as np
 
 from lowlite.codegen.isa.portable import InstructionSet
 from lowlite.codegen.llvm.vector import Vector, join
-from lowlite.machines.description import BYTE_DOT, SIGNED_BYTE_DOT, WORD_DOT, Dot, Machine
+from lowlite.machines.description import BYTE_DOT, SIGNED_BYTE_DOT, WORD_DOT, Dot
 
 # The word product saturates, but no sum that the compiler gives it passes 32 bits.
 DOTS = {BYTE_DOT: "vrmpybusv.acc", SIGNED_BYTE_DOT: "vrmpybv.acc", WORD_DOT: "vdmpyhvsat.acc"}
@@ -16,9 +16,6 @@ LANES = REGISTER_BYTES // 4
 
 
 class Hvx(InstructionSet):
-    machine = Machine(
-        REGISTER_BYTES, 32, frozenset(DOTS), segment_bytes=REGISTER_BYTES, only_integer_tiles=True
-    )
     has_float64_root = False
 
     def dot(self, dot: Dot, total: Vector, x: Vector, weights: Vector) -> Vector:

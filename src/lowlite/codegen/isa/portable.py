@@ -22,12 +22,14 @@ def _limits(dtype: DTypeLike) -> tuple[int, int]:
 
 
 class InstructionSet:
-    machine = Machine(vector_bytes=16, registers=16, fused_dots=frozenset())
     tick_counter = "llvm.readsteadycounter"
     pauses_before_sleep = 400_000  # a few hundred microseconds
     rounding_range: float = 2**22  # how large a float `round_to_integer` takes
     has_rounding = False  # whether floor, ceil and rint are instructions
     has_float64_root = True
+
+    def __init__(self, machine: Machine) -> None:
+        self.machine = machine
 
     def pause(self, builder: Emitter) -> None:
         """Tell the core that this is a waiting loop."""

@@ -10,7 +10,7 @@ from lowlite.codegen.isa.portable import InstructionSet
 from lowlite.codegen.llvm.emitter import Emitter
 from lowlite.codegen.llvm.vector import Vector, join
 from lowlite.ir.dimensions import round_up
-from lowlite.machines.description import BYTE_DOT, FLOAT_DOT, SEGMENT_BYTES, WORD_DOT, Dot, Machine
+from lowlite.machines.description import BYTE_DOT, FLOAT_DOT, SEGMENT_BYTES, Dot
 
 # The intrinsics' names, by register size.
 MULTIPLY_WORDS = {16: "sse2.pmadd.wd", 32: "avx2.pmadd.wd", 64: "avx512.pmaddw.d.512"}
@@ -31,12 +31,6 @@ class X86(InstructionSet):
     pauses_before_sleep = 16_000
     rounding_range = 2**30
     has_rounding = True
-
-    def __init__(self, vector_bytes: int, has_vnni: bool) -> None:
-        fused = {FLOAT_DOT, WORD_DOT, BYTE_DOT} if has_vnni else {FLOAT_DOT}
-        self.machine = Machine(
-            vector_bytes, 32 if vector_bytes == 64 else 16, frozenset(fused), lookup_cycles=4.5
-        )
 
     def instruction(self, name: str, dtype: np.dtype, *arguments: Vector) -> Vector:
         """One whose result is as wide as its first argument."""

@@ -30,7 +30,7 @@ def _emit_tile(frame: Frame, node: Node, corner: Position, block: Dimension, cha
     (x, weights, *_), (image, row, column) = node.operands, corner
     first = smaller(block * tile.block, tile.last_start)
     # HVX has no short loads, so its arena has room to spare for a whole one.
-    loaded = tile.block if frame.isa.machine.only_integer_tiles else channels
+    loaded = channels if frame.isa.machine.has_partial_vectors else tile.block
 
     @cache
     def input_at(down: int, across: int) -> Vector:

@@ -12,6 +12,7 @@ from lowlite.codegen.llvm.vector import Vector, join
 from lowlite.compiler.schedule.costs import cycles_per_register
 from lowlite.ir import Dimension, Node, bounds
 from lowlite.ir.indexing import Position, reshaped_position
+from lowlite.machines.description import Machine
 
 # A longer chain is emitted once, in a loop over the tile's pixels. Parking the accumulators on the
 # stack then costs little beside it, frees registers for its constants, and saves compile time.
@@ -47,7 +48,7 @@ def emit_epilogue(
     Lanes that `order` marks -1 hold nothing. With `may_overhang`, pixels can lie past the edge of
     the image, and those are dropped.
     """
-    b, is_limited = frame.builder, frame.isa.machine.only_integer_tiles
+    b, machine = frame.builder, frame.isa.machine
     chain = [node for node in frame.kernel.nodes if node is not anchor]
 
     def finish(registers: Sequence[Vector], at: Position) -> None:
@@ -57,14 +58,15 @@ def emit_epilogue(
                     conditions.enter_context(b.when(b.index(i) < size))
             _finish_pixel(frame, anchor, registers, at, first, order)
 
-    is_short = len(totals) == 1 or sum(map(cycles_per_register, chain)) <= LONGEST_UNROLLED_CYCLES
-    if is_short and not is_limited:
+    is_short = len(totals) == 1 or cycles_per_register(chain, machine) <= LONGEST_UNROLLED_CYCLES
+    if is_short and machine.has_partial_vectors:
         for number, registers in enumerate(totals):
             finish(registers, pixel(number))
         return
     parked = _Parked(b, totals)
     with b.loop(len(totals)) as row:
-        if is_limited and ((order < 0).any() or not all(map(_is_integer_arithmetic, chain))):
+        fits = (order >= 0).all() and all(_is_plain_arithmetic(node, machine) for node in chain)
+        if not (machine.has_partial_vectors or fits):
             _finish_lane_by_lane(frame, anchor, parked, row, pixel(row), first, order)
         else:
             finish(parked.registers(row), pixel(row))
@@ -109,13 +111,11 @@ def _finish_lane_by_lane(
         _finish_pixel(frame, anchor, [total], at, first + channel % depth, np.zeros(1, int))
 
 
-def _is_integer_arithmetic(node: Node) -> bool:
-    """Of at most 32 bits, with no division and no lookup."""
+def _is_plain_arithmetic(node: Node, machine: Machine) -> bool:
+    """On types that its registers hold, with no division and no lookup."""
     if node.primitive == "requantize" and node["rounding"] != "twice":
         return False
-    fits = all(
-        x.dtype.kind in "iu" and x.dtype.itemsize <= 4 for x in (*node.operands, node.result)
-    )
+    fits = all(x.dtype in machine.vector_types for x in (*node.operands, node.result))
     return fits and node.primitive in INTEGER_ARITHMETIC
 
 

@@ -13,7 +13,6 @@ from lowlite.compiler.select.gaps import GAP
 from lowlite.compiler.select.tiles import ProductTile
 from lowlite.ir import Dimension, Node, Value, ceiling_divide
 from lowlite.ir.indexing import Position, flatten
-from lowlite.machines.description import CACHE_LINE, FIRST_LEVEL_BYTES
 
 MOST_PREFETCHING_TILES = 64  # with more, the first one's wait hardly counts
 
@@ -132,10 +131,10 @@ class RegisterTile:
         Otherwise a panel's first tile would wait for all of it to come from memory. Constants lie
         in the order of their use, so the last panel fetches the next layer's.
         """
-        b, weights = self.frame.builder, self.node.operands[1]
-        is_large = weights.size * weights.dtype.itemsize > FIRST_LEVEL_BYTES
+        b, weights, machine = self.frame.builder, self.node.operands[1], self.frame.isa.machine
+        is_large = weights.size * weights.dtype.itemsize > machine.first_level_bytes
         stride = ceiling_divide(block_bytes(weights), self.turns * math.prod(trips))
-        if is_large and stride <= CACHE_LINE and 1 < self.turns <= MOST_PREFETCHING_TILES:
+        if is_large and stride <= machine.cache_line and 1 < self.turns <= MOST_PREFETCHING_TILES:
             start = Expressions(self.frame).address(weights, (*self.block, 0, 0, 0, 0))
             done = flatten((self.turn, *trip), [self.turns, *trips])
             b.prefetch(b.offset(start, self.panel_blocks * block_bytes(weights) + done * stride))

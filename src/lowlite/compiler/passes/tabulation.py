@@ -24,7 +24,7 @@ def tabulate_chains(program: Program, machine: Machine) -> Program:
         if len(nodes) > LONGEST_CHAIN or node.result.shape != source.shape:
             return None
         chains[node.result] = source, nodes
-        is_slower = sum(map(cycles_per_register, nodes)) > machine.lookup_cycles
+        is_slower = cycles_per_register(nodes, machine) > machine.costs.byte_lookup
         if not (_is_byte(node.result) and len(nodes) > 1 and is_slower):
             return None
         limits = np.iinfo(source.dtype)

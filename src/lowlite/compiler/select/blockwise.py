@@ -17,7 +17,9 @@ from lowlite.machines.description import Machine
 
 
 def select_scaled_products(program: Program, machine: Machine) -> Program:
-    if machine.only_integer_tiles or not any(map(_product_and_scales, program.nodes)):
+    if np.dtype(np.float32) not in machine.vector_types or not any(
+        map(_product_and_scales, program.nodes)
+    ):
         return program
 
     def selected(node: Node) -> Value | None:
@@ -51,7 +53,7 @@ def _tiled(product: Node, scales: Value, machine: Machine) -> Value | None:
     (blocks, rows, size), outputs = x.shape, scales.shape[-1]
     layer = Layer((1, 1, rows, outputs), (blocks, 1), (1, 1), (1, 1), 1, size, is_scaled=True)
     weights, scales = centred_weights(product, dot, rows), ir.reshape(scales, (blocks, outputs))
-    tile = in_nibbles(choose_product_tile(layer, dot, 1, machine), x, weights)
+    tile = in_nibbles(choose_product_tile(layer, dot, 1, machine), x, weights, machine)
     inputs = encode(ir.expand_dims(x, 0), zero_point, dot)
     packed = pack_product(ir.transpose(weights, (1, 0, 2)), tile), pack_scales(scales, tile)
     total = ir.reshape(scaled_product(inputs, *packed, tile=tile), (rows, outputs))

@@ -10,7 +10,6 @@ from lowlite.compiler.select.tiles import ProductTile
 from lowlite.ir import Node, Value
 from lowlite.machines.description import (
     BYTE_DOT,
-    FIRST_LEVEL_BYTES,
     FLOAT_DOT,
     SIGNED_BYTE_DOT,
     WIDENING_DOT,
@@ -25,7 +24,7 @@ FEW_PIXELS = 4  # with no more, reading the weights costs more than multiplying 
 def choose_dot(node: Node, machine: Machine) -> Dot | None:
     x = node.operands[0]
     if node["dtype"] == np.float32:
-        return None if machine.only_integer_tiles else FLOAT_DOT
+        return FLOAT_DOT if FLOAT_DOT.total in machine.vector_types else None
     if node["dtype"] != np.int32 or not np.can_cast(x.dtype, np.int16):
         return None
     if (byte_dot := _byte_dot(x, machine)) and _weights_fit(node, np.int8):
@@ -75,12 +74,12 @@ def centred_weights(node: Node, dot: Dot, pixels: int) -> Value:
     return ir.convert(weights, np.int8 if stay_narrow else dot.weights)
 
 
-def in_nibbles(tile: ProductTile, x: Value, weights: Value) -> ProductTile:
+def in_nibbles(tile: ProductTile, x: Value, weights: Value, machine: Machine) -> ProductTile:
     """Two weights to a byte, where they fit and reading them is most of the work.
 
     The kernel reads each as the top of a byte, so the sum must have room for bytes times bytes.
     """
-    is_worthwhile = tile.pixels <= FEW_PIXELS and weights.size > FIRST_LEVEL_BYTES
+    is_worthwhile = tile.pixels <= FEW_PIXELS and weights.size > machine.first_level_bytes
     has_room = x.dtype.itemsize == 1 and math.prod(tile.layer.window) * tile.layer.depth <= 2**16
     if not (is_worthwhile and has_room and weights.dtype == np.int8 and tile.steps % 2 == 0):
         return tile

@@ -18,7 +18,7 @@ from lowlite.compiler.select.tiles import (
     choose_product_tile,
 )
 from lowlite.ir import Node, Program, Value
-from lowlite.machines.description import CACHE_LINE, CACHE_WAY_BYTES, FLOAT_DOT, Dot, Machine
+from lowlite.machines.description import FLOAT_DOT, Dot, Machine
 
 LARGEST_DEPTHWISE_WINDOW = 128  # taps, all of which the kernel unrolls
 MOST_PHASES = 1024  # of a transposed convolution, each of which has a copy of the weights
@@ -102,18 +102,20 @@ def _tiled(node: Node, dot: Dot, machine: Machine) -> Value:
     elif layer.is_depthwise:
         column = choose_depthwise_tile(layer, dot, machine)
         packed = pack_depthwise(ir.convert(weights, dot.weights), column)
-        total = tiled_depthwise(_staggered(x), packed, tile=column)
+        total = tiled_depthwise(_staggered(x, machine), packed, tile=column)
     else:
-        tile = in_nibbles(choose_product_tile(layer, dot, 1, machine), node.operands[0], weights)
+        tile = in_nibbles(
+            choose_product_tile(layer, dot, 1, machine), node.operands[0], weights, machine
+        )
         total = tiled_product(x, pack_product(weights, tile), tile=tile)
     return _corrected(total, node, dot, weights, [1, 2, 3])
 
 
-def _staggered(x: Value) -> Value:
+def _staggered(x: Value, machine: Machine) -> Value:
     """With a spare cache line to each pixel, where all of a tile's would meet in a set or two."""
-    if x.shape[3] * x.dtype.itemsize % (CACHE_WAY_BYTES // 2):
+    if x.shape[3] * x.dtype.itemsize % (machine.cache_way_bytes // 2):
         return x
-    return windows.extended(x, (0, 0, 0, CACHE_LINE // x.dtype.itemsize))
+    return windows.extended(x, (0, 0, 0, machine.cache_line // x.dtype.itemsize))
 
 
 def _contraction(node: Node, dot: Dot | None, machine: Machine) -> Value:
@@ -130,7 +132,7 @@ def _contraction(node: Node, dot: Dot | None, machine: Machine) -> Value:
     layer = Layer((batches, 1, pixels, outputs), (1, 1), (1, 1), (1, 1), 1, depth)
     x = ir.reshape(ir.broadcast(x, (*batch, rows, depth)), (batches, 1, pixels, depth))
     weights = centred_weights(node, dot, pixels)
-    tile = in_nibbles(choose_product_tile(layer, dot, batches, machine), x, weights)
+    tile = in_nibbles(choose_product_tile(layer, dot, batches, machine), x, weights, machine)
     each = ir.broadcast(weights, (*batch, outputs, depth)) if batches > 1 else weights
     x = encode(x, node["zero_points"][0], dot)
     total = tiled_product(x, pack_product(each, tile), tile=tile)

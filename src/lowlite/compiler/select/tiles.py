@@ -9,15 +9,6 @@ import numpy as np
 from lowlite.ir import ceiling_divide
 from lowlite.machines.description import FLOAT_DOT, Dot, Machine, in_pairs
 
-# Recent cores start two products and two loads a cycle, and a fused product takes four cycles.
-PRODUCTS_PER_CYCLE = 2
-LOADS_PER_CYCLE = 2
-PRODUCT_LATENCY = 4
-TILE_OVERHEAD_CYCLES = 12
-EPILOGUE_CYCLES = 1.5  # for each accumulator
-STORE_CYCLES = 1.5  # for each four, two or one of a pixel's accumulators, which narrow together
-ADDRESS_CYCLES = 2  # for each pixel whose row and column must be found by division
-BYTES_PER_CYCLE = 6  # from memory
 ADDRESS_REGISTERS = 8
 LONGEST_UNROLLING = 160  # products in a depthwise tile; more only costs compile time
 
@@ -129,21 +120,21 @@ def choose_product_tile(layer: Layer, dot: Dot, batches: int, machine: Machine) 
 @cache
 def choose_sweep(tile: ProductTile, evenly_spaced: bool, machine: Machine) -> Sweep:
     """Along image rows, or through all pixels, which wastes less but may cost addressing."""
-    layer, is_fused = tile.layer, tile.dot in machine.fused_dots
+    layer, costs, is_fused = tile.layer, machine.costs, tile.dot in machine.fused_dots
     steps = layer.window[0] * layer.runs * tile.steps
     whole, rest = divmod(ceiling_divide(layer.outputs, tile.lanes), tile.vectors)
-    latency = PRODUCT_LATENCY if is_fused or tile.dot == FLOAT_DOT else 1
+    latency = costs.product_latency if is_fused or tile.dot == FLOAT_DOT else 1
 
     together, held = tile.dot.pixels, tile.steps_per_load(machine)
 
     def block_cycles(rows: int, vectors: int) -> float:
-        products = rows * vectors / PRODUCTS_PER_CYCLE
-        loads = (rows / held + vectors * together) / LOADS_PER_CYCLE
+        products = rows * vectors / costs.products_per_cycle
+        loads = (rows / held + vectors * together) / costs.loads_per_cycle
         # Whichever is not the bottleneck still takes slots in the front end.
         step = max(products, loads, latency) + 0.15 * min(products, loads) + 0.25
         stores = vectors // 4 + (vectors % 4).bit_count()
-        epilogue = rows * (vectors * EPILOGUE_CYCLES + stores * STORE_CYCLES)
-        return steps * step + epilogue + TILE_OVERHEAD_CYCLES
+        epilogue = rows * (vectors * costs.epilogue + stores * costs.store)
+        return steps * step + epilogue + costs.tile_overhead
 
     def fits(rows: int) -> bool:
         """Beside the accumulators, the weights and one pixel, unless each weight is used once."""
@@ -159,7 +150,7 @@ def choose_sweep(tile: ProductTile, evenly_spaced: bool, machine: Machine) -> Sw
         for rows in filter(
             fits, range(1, min(line, ADDRESS_REGISTERS if is_scattered else 14) + 1)
         ):
-            cycles = whole * block_cycles(rows, tile.vectors) + is_scattered * rows * ADDRESS_CYCLES
+            cycles = whole * block_cycles(rows, tile.vectors) + is_scattered * rows * costs.address
             cycles += block_cycles(rows, rest) if rest else 0
             count = tile.pixels // line * ceiling_divide(line, rows)
             sweeps.append(Sweep(rows, line, tile.pixels // line, count, count * cycles))
@@ -192,7 +183,8 @@ def layer_cycles(tile: ProductTile, machine: Machine) -> float:
     """With the wait for weights that are too many to stay in the core's cache."""
     layer = tile.layer
     weights = tile.batches * layer.shape[3] * math.prod(layer.window) * layer.depth
-    waiting = max(weights * tile.dot.weights.itemsize - machine.cache_bytes, 0) / BYTES_PER_CYCLE
+    excess = max(weights * tile.dot.weights.itemsize - machine.cache_bytes, 0)
+    waiting = excess / machine.costs.bytes_per_cycle
     return choose_sweep(tile, layer.is_pointwise, machine).cycles + waiting
 
 

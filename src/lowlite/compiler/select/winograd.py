@@ -33,9 +33,6 @@ G = {
     2: np.array([[2, 0, 0], [1, 1, 1], [1, -1, 1], [0, 0, 2]]),
     4: np.array([[6, 0, 0], [-4, -4, -4], [-4, 4, -4], [1, 2, 4], [1, -2, 4], [0, 0, 6]]),
 }
-# Cycles to transform one patch for one register of channels, in or out, memory traffic included.
-TRANSFORM_CYCLES = {2: 45, 4: 135}
-CHECK_CYCLES = 30  # to measure one register of channels of a patch, where `_is_checked`
 LEAST_CYCLES = 30_000  # a smaller layer saves too little to be worth three kernels
 
 
@@ -45,17 +42,17 @@ def choose_patch(
     """The side of the patch that is quickest, if any beats the direct convolution."""
     is_plain = layer.strides == layer.dilations == (1, 1) and layer.groups == 1
     is_eligible = dot == FLOAT_DOT or (dot == WORD_DOT and node.operands[0].dtype.itemsize == 1)
-    is_eligible &= not (machine.only_integer_tiles or layer.has_gaps)
+    is_eligible &= machine.has_partial_vectors and not layer.has_gaps
     if layer.window != (3, 3) or not (is_plain and is_eligible and weights.node.is_constant):
         return None
 
     def cycles(side: int) -> float:
-        middle = _middle(layer, side)
+        middle, costs = _middle(layer, side), machine.costs
         registers = ir.ceiling_divide(layer.depth, machine.vector_bytes // dot.inputs.itemsize)
-        checks = registers * CHECK_CYCLES if _is_checked(dot, side) else 0
+        checks = registers * costs.winograd_check if _is_checked(dot, side) else 0
         registers += ir.ceiling_divide(layer.outputs, machine.lanes)
         products = layer_cycles(choose_product_tile(middle, dot, 1, machine), machine)
-        return products + middle.shape[2] * (registers * TRANSFORM_CYCLES[side] + checks)
+        return products + middle.shape[2] * (registers * costs.winograd_transform[side] + checks)
 
     direct = layer_cycles(choose_product_tile(layer, dot, 1, machine), machine)
     if direct < LEAST_CYCLES:
