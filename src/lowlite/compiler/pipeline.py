@@ -1,4 +1,6 @@
-"""The passes that prepare a program for scheduling."""
+"""The passes that prepare a program for scheduling, by name and in order."""
+
+from collections.abc import Callable, Iterator
 
 from lowlite.compiler.passes.batches import split_batch
 from lowlite.compiler.passes.biases import absorb_biases
@@ -10,8 +12,34 @@ from lowlite.compiler.select.kernels import select_kernels
 from lowlite.ir import Program
 from lowlite.machines.description import Machine
 
+Pass = Callable[[Program, Machine], Program]
+
+
+def _on_any_machine(rewrite: Callable[[Program], Program]) -> Pass:
+    return lambda program, machine: rewrite(program)
+
+
+PASSES: dict[str, Pass] = {
+    "simplify": _on_any_machine(simplify),
+    "batches": split_batch,
+    "tabulate": tabulate_chains,
+    "blockwise": select_scaled_products,
+    "select": select_kernels,
+    "pack": _on_any_machine(simplify),  # selection writes packing in the IR, and this folds it
+    "biases": _on_any_machine(absorb_biases),
+    "encode": _on_any_machine(requantize_into_encodings),
+    "clean": _on_any_machine(simplify),
+}
+
+
+def stages(program: Program, machine: Machine) -> Iterator[tuple[str, Program]]:
+    """Each pass's name, and the program after it."""
+    for name, run in PASSES.items():
+        program = run(program, machine)
+        yield name, program
+
 
 def optimize(program: Program, machine: Machine) -> Program:
-    program = tabulate_chains(split_batch(simplify(program), machine), machine)
-    program = simplify(select_kernels(select_scaled_products(program, machine), machine))
-    return simplify(requantize_into_encodings(absorb_biases(program)))
+    for run in PASSES.values():
+        program = run(program, machine)
+    return program
