@@ -1,5 +1,7 @@
 """The CPUs that have kernels, by name."""
 
+import difflib
+from collections.abc import Collection
 from dataclasses import dataclass
 
 from lowlite.errors import InputError
@@ -66,7 +68,7 @@ def best_of(instruction_sets: dict[str, set[str]], present: set[str]) -> str:
 def named_target(triple: str, name: str, features: str = "") -> Cpu:
     known = by_name(ARM_CPUS if is_arm(triple) else X86_CPUS)
     if name not in known:
-        raise InputError(f"Unknown CPU {name!r}. Set LOWLITE_CPU to one of: {', '.join(known)}.")
+        raise _unknown(name, "LOWLITE_CPU", known)
     if is_arm(triple):
         return arm_target(triple, name, known[name])
     return Cpu(triple, name, features, known[name])
@@ -81,9 +83,21 @@ def device_target(name: str) -> Cpu:
         return named_target("arm64-apple-macos11" if is_mac else ARM_TRIPLE, name)
     if name in by_name(HEXAGON_CPUS):
         return Cpu("hexagon-unknown-elf", name, "+hvxv66,+hvx-length128b", "hvx")
-    families = {"x86": X86_CPUS, "Arm": ARM_CPUS, "Hexagon": HEXAGON_CPUS}
-    known = [f"For {k}: {', '.join(sorted(by_name(v)))}." for k, v in families.items()]
-    raise InputError(f"Unknown CPU {name!r}. Give --cpu one of these. {' '.join(known)}")
+    raise _unknown(name, "--cpu", by_name(X86_CPUS | ARM_CPUS | HEXAGON_CPUS))
+
+
+def _unknown(name: str, setting: str, known: Collection[str]) -> InputError:
+    """Suggests the names that contain this one, as cortex-a76 does a76, or are spelled like it."""
+    typed = name.strip().lower().replace("_", "-").replace(" ", "-")
+    containing = [x for x in known if typed and typed in x]
+    if nearest := difflib.get_close_matches(
+        typed, containing or known, 3, 0 if containing else 0.6
+    ):
+        advice = f"Did you mean {' or '.join(nearest)}?"
+    else:
+        usual = [x for x in ("x86-64-v3", "cortex-a53", "cortex-a76", "hexagonv66") if x in known]
+        advice = f"Use LLVM's name for it, such as {' or '.join(usual)}."
+    return InputError(f"Unknown CPU {name!r} for {setting}. {advice}")
 
 
 def arm_target(triple: str, name: str, instruction_set: str) -> Cpu:
