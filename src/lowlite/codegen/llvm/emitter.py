@@ -184,7 +184,19 @@ class Emitter:
             for atoms, factor in sorted(terms_of(expression).items())
         ]
         terms.sort(key=lambda term: (term.lanes, term.depth))
-        return sum(terms[1:], terms[0])
+        total = terms[0]
+        for term in terms[1:]:
+            total = self._opaque(total, term.depth) + term
+        return total
+
+    def _opaque(self, index: Vector, depth: int) -> Vector:
+        """The same index, for use at `depth`. If it is from further out, LLVM cannot see into it.
+
+        Loop strength reduction would otherwise try every way to regroup the outer loops' terms,
+        which can take longer than all the other passes together.
+        """
+        is_outer = 0 < index.depth < depth and index.lanes == 1 and index.dtype == INDEX
+        return index.derive(f"freeze {index}") if is_outer else index
 
     def _term(self, atoms: Sequence[Atom], factor: int, dtype: np.dtype) -> Vector:
         if not atoms:
@@ -228,7 +240,8 @@ class Emitter:
             return self._advanced(pointer, distance.convert(INDEX))
         fixed = terms_of(distance).get((), 0)
         if isinstance(distance, Expression):
-            pointer = self._advanced(pointer, self.index(distance - fixed))
+            varying = self._opaque(self.index(distance - fixed), len(self.scopes) - 1)
+            pointer = self._advanced(pointer, varying)
         return self._advanced(pointer, self.index(fixed)) if fixed else pointer
 
     def _advanced(self, pointer: Pointer, step: Vector) -> Pointer:

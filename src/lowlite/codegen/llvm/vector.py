@@ -231,6 +231,11 @@ class Vector:
             return self
         if len(chosen) == 1 and other is None:
             return self.lane(chosen[0])
+        spare = self.lanes - len(chosen)
+        is_odd_length = 0 < spare < len(chosen) and self.lanes.bit_count() == 1
+        if is_odd_length and chosen != _lane_numbers(0, len(chosen), self.lanes):
+            # Reordering and shortening at once, LLVM goes lane by lane, and is slow to recover.
+            return self.shuffle(chosen + (-1,) * spare, other).part(0, len(chosen))
         x = self._as_vector()
         y = x if other is None else other._as_vector()
         instruction = f"shufflevector {x.type} {x.name}, {y.type} {y.name}, {_mask(chosen)}"
