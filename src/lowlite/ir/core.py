@@ -6,18 +6,18 @@ just its results: whatever they do not reach is not part of it.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
-from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from enum import Flag, auto
-from functools import cache, cached_property
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from lowlite.errors import ModelError
-from lowlite.ir.dimensions import Dimension, Shape, product, symbols_in
+from lowlite.ir.dimensions import Dimension, Expression, Shape, symbols_in
 
 if TYPE_CHECKING:
     from lowlite.ir.indexing import Clamped, Position
@@ -28,9 +28,10 @@ class IllFormedError(ModelError):
     """A primitive was given operands or attributes that do not fit it."""
 
 
-def require(condition: object, message: str) -> None:
+def require(condition: object, message: str | Callable[[], str]) -> None:
+    """Where a check runs for every node, a function spares it formatting the message."""
     if not condition:
-        raise IllFormedError(message)
+        raise IllFormedError(message if isinstance(message, str) else message())
 
 
 def is_float(dtype: np.dtype) -> bool:
@@ -42,13 +43,7 @@ def is_integer(dtype: np.dtype) -> bool:
     return dtype.kind in "iu"
 
 
-@cache
-def _name_of(dtype: np.dtype) -> str:
-    """NumPy works this out anew each time, and every typing rule asks for its message."""
-    return dtype.name
-
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Type:
     dtype: np.dtype
     shape: Shape
@@ -58,7 +53,7 @@ class Type:
         return all(isinstance(size, int) for size in self.shape)
 
     def __str__(self) -> str:
-        name = "string" if self.dtype.kind == "O" else _name_of(self.dtype)
+        name = "string" if self.dtype.kind == "O" else self.dtype.name
         return f"{name}[{', '.join(map(str, self.shape))}]"
 
 
@@ -100,61 +95,69 @@ PRIMITIVES: dict[str, Primitive] = {}
 _sources: ContextVar[tuple[str, ...]] = ContextVar("sources", default=())
 
 
-@contextmanager
-def attributed_to(*sources: str) -> Iterator[None]:
+class attributed_to:
     """Label the nodes made inside, for error messages and profiles."""
-    token = _sources.set(sources)
-    try:
-        yield
-    finally:
-        _sources.reset(token)
+
+    def __init__(self, *sources: str) -> None:
+        self._sources = sources
+
+    def __enter__(self) -> None:
+        self._token = _sources.set(self._sources)
+
+    def __exit__(self, *exception: object) -> None:
+        _sources.reset(self._token)
 
 
 class Node:
     """One application of a primitive."""
 
     def __init__(self, primitive: str, operands: Sequence[Value], **attributes: Any) -> None:
-        self.primitive = primitive
-        self.definition = PRIMITIVES[primitive]
-        self.operands = tuple(operands)
-        self.attributes = attributes
-        self.sources = _sources.get()
+        self.primitive, self.definition = primitive, PRIMITIVES[primitive]
+        self.attributes, self.sources = attributes, _sources.get()
+        self.regions: tuple[Program, ...] = attributes.get("regions", ())
+        self._symbols = symbols_in(tuple(attributes.values())) if attributes else []
         types = self.definition.typing(*operands, **attributes)
-        types = [types] if isinstance(types, Type) else types
-        self.results = tuple(Value(self, index, type) for index, type in enumerate(types))
+        self._connect(tuple(operands), [types] if isinstance(types, Type) else types)
+
+    def _connect(self, operands: tuple[Value, ...], types: Sequence[Type]) -> None:
+        self.operands = operands
+        self.results = tuple([Value(self, index, type) for index, type in enumerate(types)])
         # What must run first to reveal the symbolic sizes that the attributes mention.
-        definitions = [symbol.definition for symbol in symbols_in(tuple(attributes.values()))]
-        definitions += [x for region in self.regions for x in region.outer_size_sources]
-        self.size_sources: tuple[Value, ...] = tuple(dict.fromkeys(filter(None, definitions)))
+        self.size_sources: tuple[Value, ...] = ()
+        if self._symbols or self.regions:
+            definitions = [symbol.definition for symbol in self._symbols]
+            definitions += [x for region in self.regions for x in region.outer_size_sources]
+            self.size_sources = tuple(dict.fromkeys(filter(None, definitions)))
         # One parameter that it depends on. Regions capture nothing, so that tells its scope.
-        roots = self.results if primitive == "parameter" else (x.node.root for x in operands)
-        self.root: Value | None = next(filter(None, roots), None)
-        self.is_constant: bool = (
-            primitive not in ("parameter", "loop")  # a loop may never end, so only a run enters it
-            and not self.size_sources
-            and all(operand.node.is_constant for operand in operands)
-            and not any(symbols_in(tuple(attributes.values())))
-        )
+        self.root: Value | None = self.results[0] if self.primitive == "parameter" else None
+        # A loop may never end, so only a run enters it.
+        waits = self.root or self._symbols or self.size_sources or self.primitive == "loop"
+        self.is_constant: bool = not waits
+        for x in operands:
+            self.root = self.root or x.node.root
+            self.is_constant &= x.node.is_constant
 
     @property
     def result(self) -> Value:
         return self.results[0]
 
-    @property
-    def regions(self) -> tuple[Program, ...]:
-        return self.attributes.get("regions", ())
-
     def has(self, traits: Trait) -> bool:
         """Whether its primitive has any of these."""
-        return bool(self.definition.traits.value & traits.value)
+        return bool(self.definition.traits._value_ & traits._value_)  # Flag's own `&` is slow
 
     def __getitem__(self, name: str) -> Any:
         return self.attributes[name]
 
     def replace(self, operands: Sequence[Value] | None = None, **attributes: Any) -> Node:
-        with attributed_to(*self.sources):
-            operands = self.operands if operands is None else operands
-            return Node(self.primitive, operands, **self.attributes | attributes)
+        operands = self.operands if operands is None else tuple(operands)
+        if attributes or [x.type for x in operands] != [x.type for x in self.operands]:
+            with attributed_to(*self.sources):
+                return Node(self.primitive, operands, **self.attributes | attributes)
+        # Most of what a pass does is this rewiring, which needs no second look at the types.
+        twin = object.__new__(Node)
+        vars(twin).update(vars(self))
+        twin._connect(operands, [x.type for x in self.results])
+        return twin
 
 
 def _operator(primitive: str, reflected: bool = False) -> Callable[[Value, Any], Value]:
@@ -165,31 +168,24 @@ def _operator(primitive: str, reflected: bool = False) -> Callable[[Value, Any],
     return method
 
 
-@dataclass(frozen=True, eq=False)
 class Value:
     """An array that a node computes. Arithmetic builds nodes; `==` is identity."""
 
-    node: Node
-    index: int
-    type: Type
-
+    __slots__ = ("dtype", "index", "node", "shape", "type")
     __array_ufunc__ = None  # `array * value` is ours to build, not NumPy's
 
-    @property
-    def dtype(self) -> np.dtype:
-        return self.type.dtype
-
-    @property
-    def shape(self) -> tuple[Any, ...]:
-        return self.type.shape
+    def __init__(self, node: Node, index: int, type: Type) -> None:
+        self.node, self.index, self.type = node, index, type
+        self.dtype: np.dtype = type.dtype
+        self.shape: tuple[Any, ...] = type.shape
 
     @property
     def rank(self) -> int:
-        return len(self.type.shape)
+        return len(self.shape)
 
     @property
     def size(self) -> Any:
-        return product(self.type.shape)
+        return math.prod(self.shape)
 
     __add__, __radd__ = _operator("add"), _operator("add", True)
     __sub__, __rsub__ = _operator("subtract"), _operator("subtract", True)
@@ -217,7 +213,7 @@ def as_value(x: Value | Dimension | Any, dtype: Any = None) -> Value:
     """A value as it is; a number, array or symbolic size as a value of `dtype`."""
     if isinstance(x, Value):
         return x
-    if not isinstance(x, tuple) and any(symbols_in(x)):
+    if isinstance(x, Expression):
         return Node("size", [], size=x, dtype=np.dtype(dtype or np.int32)).result
     return Node("constant", [], array=np.asarray(x, dtype)).result
 
@@ -277,12 +273,15 @@ def schedule(
     stack: list[tuple[Node | None, Iterator[Value]]] = [(None, iter(results))]
     while stack:
         node, pending = stack[-1]
-        needed = next((v.node for v in pending if v.node not in order and v not in known), None)
-        if needed is not None:
-            sources = needed.size_sources
-            if sources and scope is not None:
-                sources = tuple(x for x in sources if not x.node.root or x.node.root in scope)
-            stack.append((needed, iter(sources + needed.operands)))
-        elif stack.pop() and node is not None:
-            order[node] = None
+        for x in pending:
+            if x.node not in order and x not in known:
+                sources = x.node.size_sources
+                if sources and scope is not None:
+                    sources = tuple(y for y in sources if not y.node.root or y.node.root in scope)
+                stack.append((x.node, iter(sources + x.node.operands)))
+                break
+        else:
+            stack.pop()
+            if node is not None:
+                order[node] = None
     return list(order)

@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -32,11 +32,18 @@ def evaluate(
     return _run(program.nodes, known, program.results, dict(sizes or {}))
 
 
-def constant_value(value: Value) -> Array | None:
-    """The array that `value` always is, or None if it depends on an input."""
+def constant_value(value: Value, known: Mapping[Value, Array] = {}) -> Array | None:
+    """The array that `value` always is, or None if it depends on an input.
+
+    `known` has the arrays of values that need not be worked out again.
+    """
     if value.node.primitive == "constant":
         return value.node["array"]
-    return _run(schedule([value]), {}, [value], {})[0] if value.node.is_constant else None
+    if not value.node.is_constant:
+        return None
+    nodes = schedule([value], known)
+    used = [value, *(x for node in nodes for x in node.operands)]
+    return _run(nodes, {x: known[x] for x in used if x in known}, [value], {})[0]
 
 
 def failure_message(node: Node) -> str:
@@ -62,6 +69,8 @@ def _run(
 
 
 def _learn_sizes(value: Value, array: Array, sizes: Sizes) -> None:
+    if value.shape == array.shape:
+        return
     for size, actual in zip(value.shape, array.shape, strict=True):
         if unknown := as_symbol(size):
             sizes[unknown] = actual
@@ -69,6 +78,8 @@ def _learn_sizes(value: Value, array: Array, sizes: Sizes) -> None:
 
 def _apply(node: Node, operands: list[Array], sizes: Sizes) -> Sequence[Array]:
     match node.primitive:
+        case "constant":
+            return [node["array"]]
         case "read_size":
             (unknown,), size = symbols_in(node["symbol"]), int(operands[0])
             if not unknown.low <= size <= unknown.high:
@@ -98,11 +109,13 @@ def _apply(node: Node, operands: list[Array], sizes: Sizes) -> Sequence[Array]:
             return node["function"](*operands)
     if node.primitive in ("convolution", "reduce_window"):
         check_extent(node)
-    result = node.result
-    if math.prod(substitute(result.shape, sizes)) * result.dtype.itemsize > MAX_FOLDED_BYTES:
+    result, shape, attributes = node.result, node.result.shape, node.attributes
+    if sizes:
+        shape = substitute(shape, sizes)
+        attributes = {name: substitute(item, sizes) for name, item in attributes.items()}
+    if math.prod(shape) * result.dtype.itemsize > MAX_FOLDED_BYTES:
         where = ": ".join([*node.sources[:1], str(result.type)])
         raise UnsupportedError(f"{where} is over the limit of {MAX_FOLDED_BYTES >> 30} GiB")
-    attributes = {name: substitute(item, sizes) for name, item in node.attributes.items()}
     with np.errstate(all="ignore"):
         return [np.asarray(RULES[node.primitive](*operands, **attributes), result.dtype)]
 
@@ -304,7 +317,6 @@ def _convolution(
 
 
 RULES: dict[str, Callable[..., Any]] = {
-    "constant": lambda array: array,
     "iota": _iota,
     "size": lambda size, dtype: size,
     "add": np.add,

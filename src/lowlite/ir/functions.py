@@ -19,7 +19,7 @@ def as_shape(sizes: Sequence[Any]) -> Shape:
 
 
 def normalize_axis(axis: int, rank: int) -> int:
-    require(-rank <= axis < rank, f"axis {axis} is out of range for rank {rank}")
+    require(-rank <= axis < rank, lambda: f"axis {axis} is out of range for rank {rank}")
     return int(axis) % rank
 
 
@@ -98,7 +98,7 @@ def requantize(
 ) -> Value:
     """`limits` default to the whole of `dtype`."""
     target: np.dtype = np.dtype(dtype)
-    require(target.kind in "iu", f"cannot quantize to {target}")
+    require(target.kind in "iu", lambda: f"cannot quantize to {target}")
     low, high = limits or (np.iinfo(target).min, np.iinfo(target).max)
     scale = np.asarray(scale, np.float64)
     if rounding == "even" and np.isfinite(scale).all():
@@ -124,7 +124,9 @@ def reshape(x: Value, shape: Sequence[Dimension]) -> Value:
     shape = as_shape(shape)
     if -1 in shape:
         known = product(size for size in shape if size != -1)
-        require(shape.count(-1) == 1 and known != 0, f"cannot reshape {x.type} to {list(shape)}")
+        require(
+            shape.count(-1) == 1 and known != 0, lambda: f"cannot reshape {x.type} to {list(shape)}"
+        )
         shape = tuple(x.size // known if size == -1 else size for size in shape)
     if x.node.primitive == "reshape" and x.shape != shape:
         x = x.node.operands[0]

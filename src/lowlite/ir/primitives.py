@@ -71,6 +71,8 @@ def primitive_of_many(
 
 
 def may_equal(a: Dimension, b: Dimension) -> bool:
+    if a == b:
+        return True
     low, high = bounds(a - b)
     return low <= 0 <= high
 
@@ -81,7 +83,9 @@ def may_match(a: Shape, b: Shape) -> bool:
 
 def broadcast_shapes(*shapes: Shape) -> Shape:
     """NumPy's rule. A symbolic size is taken to equal its partner, not to be a stretched 1."""
-    rank = max(map(len, shapes), default=0)
+    if len(distinct := set(shapes) - {()}) <= 1:
+        return next(iter(distinct), ())
+    rank = max(map(len, shapes))
     result = []
     for sizes in zip(*((1,) * (rank - len(shape)) + shape for shape in shapes), strict=True):
         stretched = [size for size in sizes if size != 1] or [1]
@@ -99,22 +103,30 @@ def _same_dtype(*operands: Value) -> np.dtype:
 
 
 def _sized(dtype: np.dtype, shape: Sequence[Dimension]) -> Type:
-    require(all(bounds(size)[1] >= 0 for size in shape), f"shape {list(shape)} is negative")
+    require(all(bounds(size)[1] >= 0 for size in shape), lambda: f"shape {list(shape)} is negative")
     return Type(dtype, tuple(shape))
 
 
 def _one_per_axis(rank: int, **attributes: Sequence[Any]) -> None:
     for name, items in attributes.items():
-        require(len(items) == rank, f"{name} {list(items)} must have {rank} entries")
+        if len(items) != rank:
+            require(False, f"{name} {list(items)} must have {rank} entries")
+
+
+def _check_padding(padding: Padding) -> None:
+    fits = all(bounds(n)[1] >= 0 for pair in padding for n in pair)
+    require(fits, lambda: f"negative padding {padding}")
 
 
 def _check_axes(x: Value, *axes: int) -> None:
     fit = all(0 <= axis < x.rank for axis in axes) and len(set(axes)) == len(axes)
-    require(fit, f"axes {list(axes)} do not fit {x.type}")
+    require(fit, lambda: f"axes {list(axes)} do not fit {x.type}")
 
 
 def _index_shape(x: Value, indices: Sequence[Value], axis: int) -> Shape:
-    require(indices and axis >= 0 and axis + len(indices) <= x.rank, f"cannot index {x.type} so")
+    require(
+        indices and axis >= 0 and axis + len(indices) <= x.rank, lambda: f"cannot index {x.type} so"
+    )
     require(all(is_integer(index.dtype) for index in indices), "indices must be integers")
     chosen = broadcast_shapes(*(index.shape for index in indices))
     return x.shape[:axis] + chosen + x.shape[axis + len(indices) :]
@@ -148,7 +160,7 @@ def size(*, size: Dimension, dtype: np.dtype) -> Type:
 @primitive()
 def read_size(x: Value, *, symbol: Dimension) -> Type:
     """The scalar `x`, which from here on is the value of `symbol`."""
-    require(is_integer(x.dtype) and x.rank == 0, f"a size cannot be {x.type}")
+    require(is_integer(x.dtype) and x.rank == 0, lambda: f"a size cannot be {x.type}")
     return x.type
 
 
@@ -187,7 +199,7 @@ def _check_function(function: str, dtype: np.dtype) -> None:
 
 
 def _check_combiner(combiner: str, dtype: np.dtype) -> None:
-    require(combiner in COMBINERS, f"{combiner} cannot combine many values")
+    require(combiner in COMBINERS, lambda: f"{combiner} cannot combine many values")
     _check_function(combiner, dtype)
 
 
@@ -210,7 +222,7 @@ PRIMITIVES.update(
 
 @primitive(ELEMENTWISE, regions=regions.elementwise)
 def select(condition: Value, if_true: Value, if_false: Value) -> Type:
-    require(condition.dtype == BOOL, f"a condition must be bool, not {condition.type}")
+    require(condition.dtype == BOOL, lambda: f"a condition must be bool, not {condition.type}")
     shape = broadcast_shapes(condition.shape, if_true.shape, if_false.shape)
     return Type(_same_dtype(if_true, if_false), shape)
 
@@ -218,7 +230,9 @@ def select(condition: Value, if_true: Value, if_false: Value) -> Type:
 @primitive(ELEMENTWISE, regions=regions.elementwise)
 def convert(x: Value, *, dtype: np.dtype) -> Type:
     """Floats truncate to integers and saturate (NaN gives 0); integers wrap; bool is `x != 0`."""
-    require({_kind(x.dtype), _kind(dtype)} <= set("biuf"), f"cannot convert {x.type} to {dtype}")
+    require(
+        {_kind(x.dtype), _kind(dtype)} <= set("biuf"), lambda: f"cannot convert {x.type} to {dtype}"
+    )
     return Type(dtype, x.shape)
 
 
@@ -242,15 +256,22 @@ def requantize(
     "once"    rounds the whole product, with ties up;
     "narrow"  is "once" with m cut to 15 bits, for 64-bit accumulators.
     """
-    require(rounding in ROUNDINGS, f"unknown rounding {rounding!r}")
-    accepted = ("int32", "int64", "float32") if rounding == "even" else ("int32", "int64")
-    require(x.dtype.name in accepted, f"cannot requantize {x.type} with rounding {rounding!r}")
-    require(is_integer(dtype) and dtype.itemsize <= 4, f"cannot requantize to {dtype}")
+    require(rounding in ROUNDINGS, lambda: f"unknown rounding {rounding!r}")
+    accepted = (np.int32, np.int64, np.float32) if rounding == "even" else (np.int32, np.int64)
+    require(x.dtype in accepted, lambda: f"cannot requantize {x.type} with rounding {rounding!r}")
+    require(is_integer(dtype) and dtype.itemsize <= 4, lambda: f"cannot requantize to {dtype}")
     limits = np.iinfo(dtype)
-    require(limits.min <= low <= high <= limits.max, f"{low}..{high} is not a range of {dtype}")
-    require(abs(zero_point) <= max(2**16, limits.max), f"zero point {zero_point} is out of range")
+    require(
+        limits.min <= low <= high <= limits.max, lambda: f"{low}..{high} is not a range of {dtype}"
+    )
+    require(
+        abs(zero_point) <= max(2**16, limits.max),
+        lambda: f"zero point {zero_point} is out of range",
+    )
     require(np.isfinite(scale).all(), "a quantization scale is zero or not finite")
-    require(broadcast_shapes(x.shape, scale.shape) == x.shape, f"scales do not fit {x.type}")
+    require(
+        broadcast_shapes(x.shape, scale.shape) == x.shape, lambda: f"scales do not fit {x.type}"
+    )
     return Type(dtype, x.shape)
 
 
@@ -258,7 +279,9 @@ def requantize(
 def lookup(x: Value, *, table: np.ndarray) -> Type:
     """table[x - lowest value of x's type]: any function of an 8- or 16-bit integer."""
     fits = is_integer(x.dtype) and x.dtype.itemsize <= 2
-    require(fits and table.shape == (256**x.dtype.itemsize,), f"the table does not fit {x.type}")
+    require(
+        fits and table.shape == (256**x.dtype.itemsize,), lambda: f"the table does not fit {x.type}"
+    )
     return Type(table.dtype, x.shape)
 
 
@@ -267,7 +290,7 @@ def lookup(x: Value, *, table: np.ndarray) -> Type:
 
 @primitive(Trait.VIEW | Trait.MAY_ALIAS, indexing.reshape, regions.reshape)
 def reshape(x: Value, *, shape: Shape) -> Type:
-    require(may_equal(product(shape), x.size), f"cannot reshape {x.type} to {list(shape)}")
+    require(may_equal(product(shape), x.size), lambda: f"cannot reshape {x.type} to {list(shape)}")
     return _sized(x.dtype, shape)
 
 
@@ -275,23 +298,28 @@ def reshape(x: Value, *, shape: Shape) -> Type:
 def bitcast(x: Value, *, dtype: np.dtype) -> Type:
     """The same little-endian bytes. A narrower type adds a last axis; a wider one consumes it."""
     before, after = x.dtype.itemsize, dtype.itemsize
-    require("O" not in (x.dtype.kind, dtype.kind) and dtype != BOOL, f"cannot bitcast to {dtype}")
+    require(
+        "O" not in (x.dtype.kind, dtype.kind) and dtype != BOOL,
+        lambda: f"cannot bitcast to {dtype}",
+    )
     if before < after:
-        require(x.shape[-1:] == (after // before,), f"cannot bitcast {x.type} to {dtype}")
+        require(x.shape[-1:] == (after // before,), lambda: f"cannot bitcast {x.type} to {dtype}")
         return Type(dtype, x.shape[:-1])
     return Type(dtype, x.shape if before == after else (*x.shape, before // after))
 
 
 @primitive(Trait.VIEW, indexing.transpose, regions.transpose)
 def transpose(x: Value, *, order: tuple[int, ...]) -> Type:
-    require(sorted(order) == list(range(x.rank)), f"{list(order)} does not permute {x.type}")
+    require(
+        sorted(order) == list(range(x.rank)), lambda: f"{list(order)} does not permute {x.type}"
+    )
     return Type(x.dtype, tuple(x.shape[axis] for axis in order))
 
 
 @primitive(Trait.VIEW | Trait.REPEATS, indexing.broadcast, regions.elementwise)
 def broadcast(x: Value, *, shape: Shape) -> Type:
     fits = may_match(broadcast_shapes(x.shape, shape), shape)
-    require(fits, f"cannot broadcast {x.type} to {list(shape)}")
+    require(fits, lambda: f"cannot broadcast {x.type} to {list(shape)}")
     return _sized(x.dtype, shape)
 
 
@@ -302,7 +330,8 @@ def slice(x: Value, *, starts: Shape, sizes: Shape, strides: tuple[int, ...]) ->
     for limit, start, count, stride in zip(x.shape, starts, sizes, strides, strict=True):
         ends = (start, start + (count - 1) * stride) if bounds(count)[0] > 0 else ()
         inside = all(bounds(end)[1] >= 0 and bounds(limit - end)[1] > 0 for end in ends)
-        require(inside, f"a slice of {list(sizes)} at {list(starts)} leaves {x.type}")
+        if not inside:
+            require(False, f"a slice of {list(sizes)} at {list(starts)} leaves {x.type}")
     return _sized(x.dtype, sizes)
 
 
@@ -310,9 +339,11 @@ def slice(x: Value, *, starts: Shape, sizes: Shape, strides: tuple[int, ...]) ->
 def pad(x: Value, fill: Value, *, padding: Padding, dilations: Shape) -> Type:
     """Set the elements `dilations` apart, then add `padding` before and after, all of `fill`."""
     _one_per_axis(x.rank, padding=padding, dilations=dilations)
-    require(fill.rank == 0, f"the padding value must be one number, not {fill.type}")
-    require(all(bounds(n)[1] >= 0 for pair in padding for n in pair), f"negative padding {padding}")
-    require(all(bounds(n)[1] >= 1 for n in dilations), f"dilations {dilations} must be positive")
+    require(fill.rank == 0, lambda: f"the padding value must be one number, not {fill.type}")
+    _check_padding(padding)
+    require(
+        all(bounds(n)[1] >= 1 for n in dilations), lambda: f"dilations {dilations} must be positive"
+    )
     axes = zip(x.shape, dilations, padding, strict=True)
     shape = [before + dilated(n, dilation) + after for n, dilation, (before, after) in axes]
     return Type(_same_dtype(x, fill), tuple(shape))
@@ -325,7 +356,8 @@ def concatenate(*parts: Value, axis: int) -> Type:
     before, after = parts[0].shape[:axis], parts[0].shape[axis + 1 :]
     for x in parts:
         fits = x.rank > axis and may_match(x.shape[:axis] + x.shape[axis + 1 :], before + after)
-        require(fits, f"cannot join {parts[0].type} and {x.type} along axis {axis}")
+        if not fits:
+            require(False, f"cannot join {parts[0].type} and {x.type} along axis {axis}")
     return Type(_same_dtype(*parts), (*before, sum(x.shape[axis] for x in parts), *after))
 
 
@@ -333,7 +365,7 @@ def _check_window(x: Value, starts: Sequence[Value], sizes: Shape) -> None:
     _one_per_axis(x.rank, starts=starts, sizes=sizes)
     require(all(is_integer(i.dtype) and i.rank == 0 for i in starts), "starts are integer scalars")
     fits = all(bounds(limit - n)[1] >= 0 for limit, n in zip(x.shape, sizes, strict=True))
-    require(fits, f"a slice of {list(sizes)} does not fit {x.type}")
+    require(fits, lambda: f"a slice of {list(sizes)} does not fit {x.type}")
 
 
 @primitive(Trait.VIEW, indexing.dynamic_slice, regions.dynamic_slice)
@@ -354,7 +386,7 @@ def update_slice(x: Value, update: Value, *starts: Value) -> Type:
 def gather(x: Value, *indices: Value, axis: int = 0) -> Type:
     """NumPy's x[:, ..., i, j], the index arrays starting at `axis`. Indices are clamped."""
     shape = _index_shape(x, indices, axis)
-    require(x.size != 0 or product(shape) == 0, f"cannot gather from an empty {x.type}")
+    require(x.size != 0 or product(shape) == 0, lambda: f"cannot gather from an empty {x.type}")
     return Type(x.dtype, shape)
 
 
@@ -362,7 +394,10 @@ def gather(x: Value, *indices: Value, axis: int = 0) -> Type:
 def scatter(x: Value, updates: Value, *indices: Value, combiner: str = "replace") -> Type:
     """x[i, j] = combiner(update, x[i, j]), in order. Updates out of range are dropped."""
     shape = _index_shape(x, indices, 0)
-    require(may_match(updates.shape, shape), f"updates are {updates.type}, expected {list(shape)}")
+    require(
+        may_match(updates.shape, shape),
+        lambda: f"updates are {updates.type}, expected {list(shape)}",
+    )
     if combiner != "replace":
         _check_combiner(combiner, x.dtype)
     return Type(_same_dtype(x, updates), x.shape)
@@ -403,10 +438,12 @@ def _window_counts(
     sizes: Shape, window: Shape, strides: Sequence[int], dilations: Sequence[int], padding: Padding
 ) -> Shape:
     _one_per_axis(len(sizes), window=window, strides=strides, dilations=dilations, padding=padding)
-    require(all(n >= 1 for n in strides), f"strides {list(strides)} must be positive")
-    require(all(n >= 1 for n in dilations), f"dilations {list(dilations)} must be positive")
-    require(all(bounds(n)[1] >= 1 for n in window), f"window {list(window)} must be positive")
-    require(all(bounds(n)[1] >= 0 for pair in padding for n in pair), f"negative padding {padding}")
+    require(all(n >= 1 for n in strides), lambda: f"strides {list(strides)} must be positive")
+    require(all(n >= 1 for n in dilations), lambda: f"dilations {list(dilations)} must be positive")
+    require(
+        all(bounds(n)[1] >= 1 for n in window), lambda: f"window {list(window)} must be positive"
+    )
+    _check_padding(padding)
     axes = zip(sizes, window, strides, dilations, padding, strict=True)
     counts = [(n + sum(ends) - dilated(k, d)) // stride + 1 for n, k, stride, d, ends in axes]
     return tuple(larger(n, 0) if isinstance(n, int) else n for n in counts)
@@ -430,10 +467,13 @@ def reduce_window(
 def _check_products(x: Value, y: Value, zero_points: tuple[int, int], dtype: np.dtype) -> None:
     integers = all(map(is_integer, (x.dtype, y.dtype, dtype)))
     floats = is_float(dtype) and x.dtype == y.dtype == dtype and zero_points == (0, 0)
-    require(integers or floats, f"cannot multiply {x.type} by {y.type} into {dtype}")
+    require(integers or floats, lambda: f"cannot multiply {x.type} by {y.type} into {dtype}")
     for operand, zero_point in zip((x, y), zero_points, strict=True):
-        fits = floats or np.iinfo(operand.dtype).min <= zero_point <= np.iinfo(operand.dtype).max
-        require(fits, f"zero point {zero_point} is outside {operand.dtype}")
+        if (
+            zero_point
+            and not np.iinfo(operand.dtype).min <= zero_point <= np.iinfo(operand.dtype).max
+        ):
+            require(False, f"zero point {zero_point} is outside {operand.dtype}")
 
 
 @primitive(Trait.PRODUCT, regions=regions.contract)
@@ -444,7 +484,7 @@ def contract(x: Value, y: Value, *, dtype: np.dtype, zero_points: tuple[int, int
     """
     _check_products(x, y, zero_points, dtype)
     fits = x.rank >= 2 and y.rank >= 2 and may_equal(x.shape[-1], y.shape[-1])
-    require(fits, f"the depths of {x.type} and {y.type} differ")
+    require(fits, lambda: f"the depths of {x.type} and {y.type} differ")
     return Type(dtype, (*broadcast_shapes(x.shape[:-2], y.shape[:-2]), x.shape[-2], y.shape[-2]))
 
 
@@ -469,11 +509,13 @@ def convolution(
     _check_products(x, weights, zero_points, dtype)
     fits = x.rank == weights.rank >= 3 and groups >= 1 and weights.shape[0] % groups == 0
     fits = fits and may_equal(x.shape[-1], weights.shape[-1] * groups)
-    require(fits, f"weights {weights.type} do not fit the input {x.type}")
+    require(fits, lambda: f"weights {weights.type} do not fit the input {x.type}")
     sizes = x.shape[1:-1]
     if input_dilations:
         _one_per_axis(len(sizes), strides=input_dilations)
-        require(min(input_dilations) >= 1, f"strides {list(input_dilations)} must be positive")
+        require(
+            min(input_dilations) >= 1, lambda: f"strides {list(input_dilations)} must be positive"
+        )
         sizes = tuple(map(dilated, sizes, input_dilations))
     counts = _window_counts(sizes, weights.shape[1:-1], strides, dilations, padding)
     return Type(dtype, (x.shape[0], *counts, weights.shape[0]))
@@ -482,10 +524,15 @@ def convolution(
 # Control
 
 
-@primitive(Trait.VIEW | Trait.KEEPS_POSITIONS | Trait.MAY_ALIAS, indexing.identity, regions.same)
+# A check that always fails may lie on a path that is never taken, so it is left for the run.
+@primitive(
+    Trait.VIEW | Trait.KEEPS_POSITIONS | Trait.MAY_ALIAS | Trait.NEVER_FOLDED,
+    indexing.identity,
+    regions.same,
+)
 def checked(x: Value, condition: Value, *, message: str) -> Type:
     """`x`, unless the scalar `condition` is false: then the run fails with `message`."""
-    require(condition.type == Type(BOOL, ()), f"a condition cannot be {condition.type}")
+    require(condition.type == Type(BOOL, ()), lambda: f"a condition cannot be {condition.type}")
     return x.type
 
 
@@ -518,7 +565,7 @@ def branch(
     index: Value, *operands: Value, regions: tuple[Program, ...], types: tuple[Type, ...]
 ) -> Sequence[Type]:
     """The results of regions[index]; of the last region when the index is out of range."""
-    require(index.type == Type(INT32, ()) and regions, f"cannot branch on {index.type}")
+    require(index.type == Type(INT32, ()) and regions, lambda: f"cannot branch on {index.type}")
     for region in regions:
         _check_call(region, operands)
         _check_fit(region.outputs, types, "a branch's results")

@@ -1,7 +1,6 @@
 """Looking at whole programs: verifying, comparing and rewriting them."""
 
 import hashlib
-from collections import ChainMap
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -22,7 +21,8 @@ def verify(program: Program, outer_sizes: frozenset[Symbol] = frozenset()) -> No
     for node in schedule(program.results, known=parameters, scope=parameters):
         require(node.primitive != "parameter", f"{node.results[:1]} is not one of the parameters")
         types = [x.type for x in node.results]
-        require(types == [x.type for x in node.replace().results], f"{node.primitive} is mistyped")
+        again = Node(node.primitive, node.operands, **node.attributes)
+        require(types == [x.type for x in again.results], f"{node.primitive} is mistyped")
         for region in node.regions:
             verify(region, frozenset(sizes))
         if node.primitive == "read_size":
@@ -97,16 +97,22 @@ def rebuild(
     results: Sequence[Value], known: Mapping[Value, Value], rule: Rule = lambda node: None
 ) -> list[Value]:
     """`results`, with the `known` values replaced and `rule` tried on each node, operands first."""
-    new = ChainMap[Value, Value]({}, known)  # type: ignore[arg-type]
-    for old in schedule(results, known, scope=known):
-        operands = tuple(new[x] for x in old.operands)
+    return _rebuilt(schedule(results, known, scope=known), results, known, rule)
+
+
+def _rebuilt(
+    nodes: Sequence[Node], results: Sequence[Value], known: Mapping[Value, Value], rule: Rule
+) -> list[Value]:
+    new: dict[Value, Value] = {}
+    for old in nodes:
+        operands = tuple([new.get(x) or known.get(x, x) for x in old.operands])
         node = old if operands == old.operands else old.replace(operands)
         with attributed_to(*node.sources):
             outcome = rule(node) or node.results
         outcome = [outcome] if isinstance(outcome, Value) else outcome
         for before, after in zip(old.results, outcome, strict=True):
-            new.setdefault(before, after)
-    return [new[x] for x in results]
+            new[before] = known.get(before, after)
+    return [new.get(x) or known.get(x, x) for x in results]
 
 
 def inline(region: Program, operands: Sequence[Value]) -> list[Value]:
@@ -115,6 +121,8 @@ def inline(region: Program, operands: Sequence[Value]) -> list[Value]:
 
 
 def with_results(program: Program, results: Sequence[Value]) -> Program:
+    if list(results) == program.results:
+        return program
     count = len(program.outputs)
     updates = zip(program.states, results[count:], strict=True)
     states = [State(state.parameter, update, state.initial) for state, update in updates]
@@ -129,4 +137,4 @@ def rewrite_knowing(program: Program, rule: Callable[[Node, Node], Value | None]
 
 def rewrite(program: Program, rule: Rule) -> Program:
     """Try `rule` once on each node of the program, but not inside its regions."""
-    return with_results(program, rebuild(program.results, {x: x for x in program.parameters}, rule))
+    return with_results(program, _rebuilt(program.nodes, program.results, {}, rule))

@@ -44,8 +44,8 @@ class Context:
         return {name: number for number, name in enumerate(names)}
 
     def constant(self, tensor: Tensor) -> ir.Value:
-        ir.require(tensor.is_constant, f"nothing writes tensor {tensor.name!r}")
         if tensor not in self._constants:
+            ir.require(tensor.is_constant, f"nothing writes tensor {tensor.name!r}")
             self._constants[tensor] = ir.constant(np.asarray(tensor.data), storage_dtype(tensor))
         return self._constants[tensor]
 

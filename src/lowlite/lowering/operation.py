@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
@@ -66,7 +66,7 @@ class Format:
 
     tensor: Tensor
 
-    @property
+    @cached_property
     def dtype(self) -> np.dtype:
         return storage_dtype(self.tensor)
 
@@ -74,36 +74,36 @@ class Format:
     def is_quantized(self) -> bool:
         return self.tensor.quantization is not None and ir.is_integer(self.dtype)
 
-    @property
+    @cached_property
     def scales(self) -> np.ndarray:
         """One float32 scale, or one for each index along the quantized axis."""
         quantization = self.tensor.quantization
         scales = quantization.scale if quantization else np.zeros(0, np.float32)
         usable = scales.size and np.isfinite(scales).all()
-        ir.require(usable, f"tensor {self.tensor.name!r} needs a finite scale")
+        ir.require(usable, lambda: f"tensor {self.tensor.name!r} needs a finite scale")
         return scales
 
-    @property
+    @cached_property
     def zero_points(self) -> np.ndarray:
         quantization = self.tensor.quantization
         points = quantization.zero_point if quantization else np.zeros(0, np.int64)
         reach = 2**15 if self.dtype.itemsize <= 2 else 2**31 - 1
-        fits = ((-reach <= points) & (points <= reach)).all()
-        ir.require(fits, f"the zero point of tensor {self.tensor.name!r} is out of range")
+        fits = all(-reach <= point <= reach for point in set(points.tolist()))
+        ir.require(fits, lambda: f"the zero point of tensor {self.tensor.name!r} is out of range")
         return points if points.size else np.zeros(1, np.int64)
 
     @property
     def scale(self) -> float:
         """The tensor's one scale: the float32's exact value, as a Python float."""
-        single = (self.scales == self.scales[0]).all() and self.scales[0] > 0
-        ir.require(single, f"tensor {self.tensor.name!r} must have one positive scale")
+        single = len(set(self.scales.tolist())) == 1 and self.scales[0] > 0
+        ir.require(single, lambda: f"tensor {self.tensor.name!r} must have one positive scale")
         return float(self.scales[0])
 
-    @property
+    @cached_property
     def zero_point(self) -> int:
         """The tensor's one zero point; 0 if it is not quantized."""
-        single = (self.zero_points == self.zero_points[0]).all()
-        ir.require(single, f"tensor {self.tensor.name!r} must have one zero point")
+        single = len(set(self.zero_points.tolist())) == 1
+        ir.require(single, lambda: f"tensor {self.tensor.name!r} must have one zero point")
         return int(self.zero_points[0])
 
 
@@ -113,10 +113,10 @@ class Operand(Format):
 
     value: ir.Value
 
-    @property
+    @cached_property
     def scale(self) -> float:
         """An input may have a scale of 0, which makes all of its values 0."""
-        return super().scale if self.scales.any() else _VANISHING_SCALE
+        return super().scale if np.count_nonzero(self.scales) else _VANISHING_SCALE
 
     @property
     def shape(self) -> tuple[Any, ...]:
@@ -141,11 +141,11 @@ class Operation:
         """What errors and profiles call it."""
         return f"{place_of(self.graph, self.index)} ({self.name})"
 
-    @property
+    @cached_property
     def name(self) -> str:
         return name_of(self.operator)
 
-    @property
+    @cached_property
     def exact(self) -> bool:
         """Whether integer results must be those of LiteRT's reference kernels, bit for bit.
 
@@ -155,7 +155,7 @@ class Operation:
             tensor.type == "INT16" and tensor.quantization for tensor in self.operator.outputs
         )
 
-    @property
+    @cached_property
     def outputs(self) -> list[Format]:
         return [Format(tensor) for tensor in self.operator.outputs]
 
@@ -187,7 +187,7 @@ class Operation:
         element that depends on the inputs. Plain numbers are not checked against `low`.
         """
         value = x.value if isinstance(x, Operand) else x
-        ir.require(ir.is_integer(value.dtype), f"sizes must be integers, not {value.type}")
+        ir.require(ir.is_integer(value.dtype), lambda: f"sizes must be integers, not {value.type}")
         return self.scope.sizes(value, low)
 
     def assuming(self, x: ir.Value, excess: ir.Dimension) -> ir.Value:
@@ -200,7 +200,9 @@ class Operation:
 
     def assign(self, variable: Operand, value: ir.Value) -> None:
         """Give a variable tensor the value that later operators, and the next run, will read."""
-        ir.require(variable.tensor.is_variable, f"{variable.tensor.name!r} must be a variable")
+        ir.require(
+            variable.tensor.is_variable, lambda: f"{variable.tensor.name!r} must be a variable"
+        )
         self.scope.assign(variable.tensor, self.graph, ir.reshape(value, variable.shape))
 
     def advance(
@@ -222,7 +224,9 @@ def lower_operation(op: Operation, operands: Sequence[Operand | None]) -> Sequen
         raise UnsupportedError("it is not supported")
     outcome = LOWERINGS[op.name](op, *_arguments(LOWERINGS[op.name], list(operands)))
     results, outputs = [outcome] if isinstance(outcome, ir.Value) else outcome, op.outputs
-    ir.require(len(results) == len(outputs), f"it has {len(outputs)} outputs, not {len(results)}")
+    ir.require(
+        len(results) == len(outputs), lambda: f"it has {len(outputs)} outputs, not {len(results)}"
+    )
     for value, output in zip(results, outputs, strict=True):
         if value.dtype != output.dtype:
             name = output.tensor.name

@@ -1,12 +1,10 @@
 """Constant folding, algebra, and the merging of equal nodes."""
 
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any
 
 import numpy as np
 
 from lowlite import ir
-from lowlite.errors import ExecutionError
 from lowlite.ir import Node, Program, Trait, Value
 from lowlite.ir.extent import terms
 
@@ -17,31 +15,66 @@ MOST_FOLDED_GROWTH, MOST_FOLDED_TERMS = 2**22, 2**26
 
 
 def simplify(program: Program) -> Program:
-    seen: dict[Hashable, Sequence[Value]] = {}
+    simplifier = _Simplifier(program)
+    program = ir.rewrite(program, simplifier.simplified)
+    return ir.with_results(program, [simplifier.folded(x) for x in program.results])
 
-    def simplified(node: Node) -> Sequence[Value]:
+
+class _Simplifier:
+    """Constants are folded only where run-time work reads them.
+
+    So the steps of packing a layer's weights are evaluated together, and only the last is kept.
+    """
+
+    def __init__(self, program: Program) -> None:
+        self._seen: dict[Hashable, Sequence[Value]] = {}
+        self._done = {x: x for x in program.parameters}
+        self._foldable: set[Value] = set()
+        self._arrays: dict[Value, np.ndarray] = {}
+        self._folded: dict[Value, Value] = {}
+
+    def simplified(self, node: Node) -> Sequence[Value]:
+        is_foldable = node.is_constant and self._can_fold(node)
+        if not is_foldable and not self._foldable.isdisjoint(node.operands):
+            node = node.replace([self.folded(x) for x in node.operands])
         key = _key(node)
-        if key not in seen:
-            outcome = without_elements(node) or _folded(node) or _by_algebra(node)
-            results = [outcome] if isinstance(outcome, Value) else outcome
-            # A replacement is made of new nodes, which deserve the same treatment.
-            seen[key] = ir.rebuild(results, done, simplified) if results else node.results
-            done.update({x: x for x in seen[key]})
-        return seen[key]
+        if (results := self._seen.get(key)) is None:
+            outcome = without_elements(node) or (None if is_foldable else _by_algebra(node))
+            if outcome:
+                # A replacement is made of new nodes, which deserve the same treatment.
+                replacement = [outcome] if isinstance(outcome, Value) else outcome
+                results = ir.rebuild(replacement, self._done, self.simplified)
+            else:
+                results = node.results
+                self._foldable.update(results if is_foldable else ())
+            self._seen[key] = results
+            self._done.update(zip(results, results, strict=True))
+        return results
 
-    done = {x: x for x in program.parameters}
-    return ir.rewrite(program, simplified)
+    def folded(self, x: Value) -> Value:
+        if x in self._foldable and x not in self._folded:
+            self._arrays[x] = np.asarray(ir.constant_value(x, self._arrays))
+            with ir.attributed_to(*x.node.sources):
+                (self._folded[x],) = self.simplified(ir.constant(self._arrays[x]).node)
+        return self._folded.get(x, x)
+
+    def _can_fold(self, node: Node) -> bool:
+        is_known = all(x in self._foldable or x.node.primitive == "constant" for x in node.operands)
+        return is_known and _is_worth_folding(node)
 
 
 def _key(node: Node) -> Hashable:
     """Equal for nodes that compute the same. Large arrays count as equal only to themselves."""
 
-    def frozen(item: Any) -> Hashable:
-        if not isinstance(item, np.ndarray):
-            return item
-        return (item.dtype, item.shape, item.tobytes()) if item.size <= 256 else node
+    attributes = [
+        _array_key(item, node) if isinstance(item, np.ndarray) else item
+        for item in node.attributes.values()
+    ]
+    return node.primitive, node.operands, *attributes
 
-    return node.primitive, node.operands, tuple(map(frozen, node.attributes.values()))
+
+def _array_key(array: np.ndarray, node: Node) -> Hashable:
+    return (array.dtype, array.shape, array.tobytes()) if array.size <= 256 else node
 
 
 def array_of(x: Value) -> np.ndarray | None:
@@ -49,22 +82,14 @@ def array_of(x: Value) -> np.ndarray | None:
     return x.node["array"] if x.node.primitive == "constant" else None
 
 
-def _folded(node: Node) -> Value | None:
+def _is_worth_folding(node: Node) -> bool:
     if node.has(Trait.NEVER_FOLDED) or len(node.results) != 1:
-        return None
-    arrays = [array_of(x) for x in node.operands]
-    if any(array is None for array in arrays):
-        return None
-    repeats = node.has(Trait.REPEATS)
-    if repeats and node.result.size > max([SMALL_CONSTANT, *(x.size for x in node.operands)]):
-        return None
-    growth = node.result.size - sum(x.size for x in set(node.operands))
-    if growth > max(MOST_FOLDED_GROWTH, node.result.size // 3) or terms(node) > MOST_FOLDED_TERMS:
-        return None
-    try:
-        return ir.constant(np.asarray(ir.constant_value(node.result)))
-    except ExecutionError:  # a check that always fails, on a path that may never be taken
-        return None
+        return False
+    size, sizes = node.result.size, [x.size for x in set(node.operands)]
+    if node.has(Trait.REPEATS) and size > max([SMALL_CONSTANT, *sizes]):
+        return False
+    grows = size - sum(sizes) > max(MOST_FOLDED_GROWTH, size // 3)
+    return not grows and terms(node) <= MOST_FOLDED_TERMS
 
 
 def without_elements(node: Node) -> Value | None:
@@ -72,9 +97,9 @@ def without_elements(node: Node) -> Value | None:
     if node.regions or node.primitive in ("constant", "checked"):
         return None
     result = node.result
-    if result.size == 0:
+    if 0 in result.shape:
         return ir.constant(np.zeros(result.shape, result.dtype))
-    if all(x.size for x in node.operands):
+    if all(0 not in x.shape for x in node.operands):
         return None
     match node.primitive:
         case "concatenate":
@@ -102,8 +127,10 @@ def _rule(*primitives: str) -> Callable[[Rule], Rule]:
 
 
 def _by_algebra(node: Node) -> Value | Sequence[Value] | None:
-    outcomes = (rule(node, *node.operands) for rule in _RULES.get(node.primitive, ()))
-    return next(filter(None, outcomes), None)
+    for rule in _RULES.get(node.primitive, ()):
+        if outcome := rule(node, *node.operands):
+            return outcome
+    return None
 
 
 def _is_all(x: Value, number: float) -> bool:
@@ -197,7 +224,7 @@ def _skip_widening(node: Node, x: Value) -> Value | None:
     if x.node.primitive == "convert":
         is_lossless = np.can_cast(stored.dtype, x.dtype)
         return ir.convert(stored, dtype) if is_lossless else None
-    if dtype.name not in ("int32", "int64", "float32"):
+    if dtype not in (np.int32, np.int64, np.float32):
         return None
     wide = ir.convert(stored, dtype)
     return wide + x.node["offset"] if x.node["offset"] else wide

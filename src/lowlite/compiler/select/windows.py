@@ -128,10 +128,12 @@ def with_pixels_as_channels(node: Node, pixels: int) -> Node:
     (down, across), (zero, weight_zero) = node["strides"], node["zero_points"]
     excess = -node.result.shape[2] % pixels * across
     x = ir.pad(padded_input(node), [(0, 0), (0, 0), (0, excess), (0, 0)], zero)
-    shifts = [(i * across, (pixels - 1 - i) * across) for i in range(pixels)]
-    copies = [gaps.widened(node.operands[1], [(0, 0), shift], weight_zero) for shift in shifts]
+    reach, weights = (pixels - 1) * across, node.operands[1]
+    taps = np.arange(weights.shape[2] + reach) + reach - across * np.arange(pixels)[:, None]
+    copies = ir.gather(gaps.widened(weights, [(0, 0), (reach, reach)], weight_zero), taps, axis=2)
+    copies = ir.reshape(ir.move_axis(copies, 2, 0), (-1, weights.shape[1], *copies.shape[3:]))
     geometry = {"strides": (down, pixels * across), "padding": ((0, 0),) * 2, "input_dilations": ()}
-    return node.replace([x, gaps.marked(ir.concatenate(copies, 0))], **geometry)
+    return node.replace([x, gaps.marked(copies)], **geometry)
 
 
 def without_depth_multiplier(node: Node) -> Value:

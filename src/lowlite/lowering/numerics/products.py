@@ -22,7 +22,9 @@ def channel_scales(weights: Operand, channels: int) -> np.ndarray:
     """The weights' one scale, or one for each output channel."""
     scales = weights.scales
     fits = scales.size in (1, channels)
-    ir.require(fits, f"its weights have {scales.size} scales for {channels} output channels")
+    ir.require(
+        fits, lambda: f"its weights have {scales.size} scales for {channels} output channels"
+    )
     return scales if scales.size > 1 else np.asarray(scales[0])
 
 
@@ -31,14 +33,16 @@ def add_bias(total: ir.Value, bias: Operand | None) -> ir.Value:
     if bias is None:
         return total
     channels = total.shape[-1]
-    ir.require(bias.value.size == channels, f"its bias is {bias.value.type}, not [{channels}]")
+    ir.require(
+        bias.value.size == channels, lambda: f"its bias is {bias.value.type}, not [{channels}]"
+    )
     return total + ir.convert(ir.reshape(bias.value, [channels]), total.dtype)
 
 
 def finish_floats(
     op: Operation, total: ir.Value, bias: Operand | None, activation: str
 ) -> ir.Value:
-    ir.require(ir.is_float(op.output.dtype), f"a float input cannot give {op.output.dtype}")
+    ir.require(ir.is_float(op.output.dtype), lambda: f"a float input cannot give {op.output.dtype}")
     if bias is not None:
         bias = Operand(bias.tensor, dequantize(bias))
     return ir.convert(activate(add_bias(total, bias), activation), op.output.dtype)
@@ -52,7 +56,7 @@ def float_product(x: Operand, weights: Operand, multiply: Multiply) -> ir.Value:
 
 def integer_product(x: Operand, weights: Operand, multiply: Multiply) -> ir.Value:
     narrow = all(ir.is_integer(y.dtype) and y.dtype.itemsize <= 2 for y in (x, weights))
-    ir.require(narrow, f"it cannot multiply {x.dtype} by {weights.dtype}")
+    ir.require(narrow, lambda: f"it cannot multiply {x.dtype} by {weights.dtype}")
     dtype = INT32 if x.dtype.itemsize == weights.dtype.itemsize == 1 else INT64
     points = (x.zero_point, weights.zero_point)
     return multiply(x.value, weights.value, dtype=dtype, zero_points=points)
@@ -69,7 +73,9 @@ def finish_integers(
 ) -> ir.Value:
     """Add the bias and requantize. Exact mode takes `rounding`, which may also be "float64"."""
     if bias is not None:
-        ir.require(ir.is_integer(bias.dtype), f"its bias must be an integer, not {bias.dtype}")
+        ir.require(
+            ir.is_integer(bias.dtype), lambda: f"its bias must be an integer, not {bias.dtype}"
+        )
     scales = channel_scales(weights, total.shape[-1]).astype(np.float64) * x.scale / op.output.scale
     if not op.exact:
         total = total if total.dtype == INT32 else ir.convert(total, FLOAT32)
@@ -111,7 +117,7 @@ def to_int8(x: ir.Value, scale: ir.Value, zero_point: ir.Value | None) -> ir.Val
 def hybrid_weights(weights: Operand) -> ir.Value:
     """Weights as int8. Early converters declared them uint8, but stored the same bytes."""
     fits = ir.is_integer(weights.dtype) and weights.dtype.itemsize == 1
-    ir.require(fits, f"a float input cannot have {weights.dtype} weights")
+    ir.require(fits, lambda: f"a float input cannot have {weights.dtype} weights")
     return ir.bitcast(weights.value, np.int8)
 
 
@@ -121,7 +127,9 @@ def sum_of(weights: ir.Value, axes: Sequence[int]) -> ir.Value:
 
 def hybrid_product(rows: ir.Value, weights: Operand, asymmetric: bool) -> ir.Value:
     """rows[..., m, k] in float32 times integer weights[..., n, k], as float32 [..., m, n]."""
-    ir.require(rows.rank >= 2 and weights.rank >= 2, f"{weights.value.type} is not a matrix")
+    ir.require(
+        rows.rank >= 2 and weights.rank >= 2, lambda: f"{weights.value.type} is not a matrix"
+    )
     quantization = weights.tensor.quantization
     if quantization is not None and quantization.block_scales is not None:
         return _blockwise_product(rows, weights, quantization)

@@ -46,7 +46,9 @@ def activate(x: ir.Value, activation: str) -> ir.Value:
 
 def activation_limits(output: Format, activation: str = "NONE") -> tuple[int, int]:
     """The stored values between which a fused activation keeps a quantized result."""
-    ir.require(ir.is_integer(output.dtype), f"the output must be an integer, not {output.dtype}")
+    ir.require(
+        ir.is_integer(output.dtype), lambda: f"the output must be an integer, not {output.dtype}"
+    )
     whole = np.iinfo(output.dtype)
     lowest, highest = _NARROW_LIMITS.get(output.tensor.type, (whole.min, whole.max))
 
@@ -55,14 +57,14 @@ def activation_limits(output: Format, activation: str = "NONE") -> tuple[int, in
             return otherwise
         with np.errstate(over="ignore"):
             steps = round_half_away(np.float32(real) / np.float32(output.scale))
-        return int(np.clip(steps + output.zero_point, lowest, highest))
+        return int(min(max(steps + output.zero_point, lowest), highest))
 
     low, high = _clamp_of(activation)
     return stored(low, lowest), stored(high, highest)
 
 
 def _clamp_of(activation: str) -> tuple[float | None, float | None]:
-    ir.require(activation in CLAMPS, f"{activation} cannot be its fused activation")
+    ir.require(activation in CLAMPS, lambda: f"{activation} cannot be its fused activation")
     return CLAMPS[activation]
 
 
@@ -99,10 +101,10 @@ def _dequantize_blocks(x: ir.Value, quantization: Quantization, scales: Tensor) 
     grid = [size for count, _ in tiles for size in (count, 1)]
 
     def per_block(tensor: Tensor) -> np.ndarray:
-        ir.require(tensor.is_constant, f"block parameters {tensor.name!r} must be constant")
-        ir.require(tensor.dtype.kind not in "Oc", f"{tensor.name!r} must hold real numbers")
+        ir.require(tensor.is_constant, lambda: f"block parameters {tensor.name!r} must be constant")
+        ir.require(tensor.dtype.kind not in "Oc", lambda: f"{tensor.name!r} must hold real numbers")
         fits = ir.product(tensor.shape) in (1, ir.product(grid))
-        ir.require(fits, f"{tensor.name!r} must have one value for each block of {x.type}")
+        ir.require(fits, lambda: f"{tensor.name!r} must have one value for each block of {x.type}")
         values = np.asarray(tensor.data, np.float32)
         return values.reshape(grid if values.size != 1 else ())
 
@@ -118,13 +120,13 @@ def _tiles(x: ir.Value, quantization: Quantization) -> list[tuple[int, int]]:
     if quantization.axes:
         ir.require(not quantization.block_size, "blocks along several axes need a block shape")
         ordered = list(quantization.axes) == sorted(quantization.axes)
-        ir.require(ordered, f"quantized axes {list(quantization.axes)} must ascend")
+        ir.require(ordered, lambda: f"quantized axes {list(quantization.axes)} must ascend")
         lengths = [1 if axis in quantization.axes else size for axis, size in enumerate(shape)]
     elif not lengths:
         shape, lengths = (x.size,), [quantization.block_size]
     pairs = list(zip(shape, lengths, strict=False))
     fits = len(shape) == len(lengths) and all(n > 0 and size % n == 0 for size, n in pairs)
-    ir.require(fits, f"blocks of {lengths} do not tile {x.type}")
+    ir.require(fits, lambda: f"blocks of {lengths} do not tile {x.type}")
     return [(size // length, length) for size, length in pairs]
 
 
@@ -144,7 +146,7 @@ def rescale(
 
 def store(steps: ir.Value, output: Format, activation: str = "NONE") -> ir.Value:
     """The stored values for a whole number of steps of the output's scale."""
-    ir.require(is_scaled(output), f"it cannot quantize to {output.dtype}")
+    ir.require(is_scaled(output), lambda: f"it cannot quantize to {output.dtype}")
     stored = steps + output.zero_point if output.zero_point else steps
     return ir.convert(ir.clamp(stored, *activation_limits(output, activation)), output.dtype)
 
@@ -199,7 +201,7 @@ def round_to_integer(x: ir.Value) -> ir.Value:
 def tabulate(x: Operand, function: Callable[[np.ndarray], np.ndarray], output: Format) -> ir.Value:
     """A function from stored values to stored values, saturated, as a table of every input."""
     narrow = ir.is_integer(x.dtype) and x.dtype.itemsize <= 2 and ir.is_integer(output.dtype)
-    ir.require(narrow, f"it cannot turn {x.dtype} into {output.dtype}")
+    ir.require(narrow, lambda: f"it cannot turn {x.dtype} into {output.dtype}")
     inputs, outputs = np.iinfo(x.dtype), np.iinfo(output.dtype)
     with np.errstate(all="ignore"):
         table = np.nan_to_num(function(np.arange(inputs.min, inputs.max + 1, dtype=np.int64)))

@@ -18,7 +18,9 @@ Function = Callable[[ir.Value], ir.Value]
 def apply(function: Function, x: Operand, output: Format) -> ir.Value:
     """A real function of any tensor. Narrow floats compute in float32 and round once."""
     if not is_scaled(x):
-        ir.require(ir.is_float(x.dtype), f"it takes floats or quantized values, not {x.dtype}")
+        ir.require(
+            ir.is_float(x.dtype), lambda: f"it takes floats or quantized values, not {x.dtype}"
+        )
         return ir.convert(function(widened(x.value)), x.dtype)
 
     def at(real: np.ndarray) -> np.ndarray:
@@ -57,7 +59,9 @@ def _sampled(at: Callable, stored: np.ndarray, x: Format, output: Format) -> np.
 
 
 def _interpolated(at: Callable, stored: np.ndarray, x: Format, output: Format) -> np.ndarray:
-    ir.require(x.dtype == output.dtype == np.int16, f"it cannot turn {x.dtype} into {output.dtype}")
+    ir.require(
+        x.dtype == output.dtype == np.int16, lambda: f"it cannot turn {x.dtype} into {output.dtype}"
+    )
     lowest, highest = real_values(stored[[0, -1]], output)
     return piecewise_linear(at, real_values(stored[[0, -1]], x), 2**16 / (highest - lowest))
 
