@@ -25,7 +25,9 @@ from lowlite.machines.cpus import (
 from lowlite.system.cpu import linux_description
 
 
+@cache
 def target_machine(target: Cpu) -> llvm.TargetMachine:
+    """Shared, since each builds its tables on first use. llvmlite's lock keeps threads apart."""
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
     return llvm.Target.from_triple(target.triple).create_target_machine(
