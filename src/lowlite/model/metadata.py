@@ -12,7 +12,7 @@ from lowlite.model.graph import Model
 ENTRY = "TFLITE_METADATA"
 VERSION = "1.5.0"
 
-AXIS_LABELS, VALUE_LABELS = 2, 3  # types of an associated file
+AXIS_LABELS, VALUE_LABELS, SCORE_CALIBRATION = 2, 3, 4  # types of an associated file
 
 
 def declare(identifier: bytes, tables: dict[str, str], unions: dict[str, str]) -> Schema:
@@ -56,7 +56,7 @@ _SCHEMA = declare(
         "Audio": "sample_rate:uint32 channels:uint32",
         "Unit": "options:Options",
         "Normalization": "mean:[float32] std:[float32]",
-        "ScoreCalibration": "transformation:int8 default_score:float32",
+        "ScoreCalibration": "transformation:uint8 default_score:float32",
         "ScoreThreshold": "threshold:float32",
         "BertTokenizer": "vocabulary:[File]",
         "SentencePieceTokenizer": "model:[File] vocabulary:[File]",
