@@ -13,6 +13,7 @@ from lowlite.errors import InputError
 from lowlite.tools.batch.job import Predictor
 from lowlite.tools.batch.journal import Journal
 from lowlite.tools.batch.records import FORMATS, Outcome, Task, outcome_of
+from lowlite.tools.batch.revisions import revision_of
 from lowlite.tools.destinations import refuse_overwriting
 from lowlite.tools.media.inputs.feeds import OTHER_SUFFIXES
 from lowlite.tools.media.results.drawing import PICTURE_FORMATS
@@ -53,7 +54,8 @@ def run(
         journal = None
         if destination and is_table:
             refuse_overwriting("--output", destination, [x for t in tasks for x in t.paths])
-            journal = stack.enter_context(closing(Journal(destination, predictor.job.fingerprint)))
+            journal = Journal(destination, predictor.job.fingerprint, revision_of(predictor))
+            stack.callback(journal.close)
         waiting = [task for task in tasks if not (journal and journal.has(task))]
         if resumed := len(tasks) - len(waiting):
             note(f"Resuming: {resumed} of {counted(len(tasks), 'file')} are done.")

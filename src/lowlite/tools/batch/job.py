@@ -53,11 +53,20 @@ class Job:
 
     @cached_property
     def fingerprint(self) -> str:
+        """Stored `.partial` files hold it, so this text must stay as it is.
+
+        A new flag goes at the end, and adds nothing when it is not given.
+        """
+        lines, preparation = self.labels and self.labels.lines, self.preparation
+        pixels = preparation.normalization
+        scaling = pixels and f"Normalization(mean={pixels.mean}, std={pixels.std})"
+        flags = (
+            f"(({lines}, {self.top}, {self.min_score}, "
+            f"Preparation(normalization={scaling}, rate={preparation.rate})), {self.exact})"
+            f"{self.locale or ''}{preparation.resize or ''}"
+        )
         digest = hashlib.sha256(self.content)
-        flags = self.labels and self.labels.lines, self.top, self.min_score, self.preparation
-        digest.update(repr((flags, self.exact)).encode())
-        digest.update((self.locale or "").encode())
-        digest.update((self.preparation.resize or "").encode())
+        digest.update(flags.encode())
         return digest.hexdigest()
 
 
@@ -68,8 +77,9 @@ class Predictor:
         completed = complete(model, job.top, job.min_score)
         self.model, self.descriptions = completed.model, completed.descriptions
         self.own_outputs, self.graph = completed.own_outputs, self.model.graphs[0]
-        self._content = job.content if self.model is model else FileContent(self.model.to_bytes())
-        self._habits = completed.habits
+        self.is_completed = self.model is not model  # with a detector's post-processing
+        self._content = FileContent(self.model.to_bytes()) if self.is_completed else job.content
+        self.habits = completed.habits
         self.detector, self.pose_output = Detector.of(self.graph), pose_output(self.graph)
         self.why_no_detections = (
             "The model gives no detections. If it is a raw detector, see lowlite nms attach. "
@@ -77,7 +87,7 @@ class Predictor:
         ).strip()
         if job.min_score is not None and not (self.detector or self.pose_output):
             raise InputError(f"--min-score applies to detectors. {self.why_no_detections}")
-        export = self._habits.export
+        export = self.habits.export
         if export and export.task in (None, *TASKS) and not self.detector:
             note(self.why_no_detections)
         described = {tensor: self.descriptions.get(tensor) for tensor in self.graph.outputs}
@@ -100,7 +110,7 @@ class Predictor:
         return self._function
 
     def read(self, paths: Sequence[Path]) -> list[Feed]:
-        return read_inputs(self.model, paths, self.job.preparation, self.descriptions, self._habits)
+        return read_inputs(self.model, paths, self.job.preparation, self.descriptions, self.habits)
 
     def run(self, feeds: Sequence[Feed]) -> list[Outputs]:
         """State carries over from one window of sound to the next."""
@@ -111,7 +121,8 @@ class Predictor:
             for result in results
         ]
         if self.job.labels:
-            self._check_labels(self.job.labels, runs[0])
+            first = {x: array[0] for x, array in _frames(feeds, runs[0]).items()}
+            self._check_labels(self.job.labels, runs[0] | first)
         return runs
 
     def report(self, feeds: Sequence[Feed], runs: list[Outputs], embeddings: bool) -> Report:
@@ -119,13 +130,16 @@ class Predictor:
         reports = [self._describe(outputs, feeds[0].placement, embeddings) for outputs in runs]
         guesses = {"guesses": list(feeds[0].guesses)} if feeds[0].guesses else {}
         if len(runs) == 1:
+            frames = _frames(feeds, runs[0])
+            for tensor, entry in zip(runs[0], reports[0]["outputs"], strict=False):
+                if tensor in frames:
+                    entry |= self._ranked_over_time(tensor, frames[tensor])
             return reports[0] | guesses
-        lengths, entries = [feed.end - feed.start for feed in feeds], []
-        for tensor, array in stacked(runs).items():
-            entries.append(entry := summary(tensor, array))
-            if self._is_ranked(tensor, array[0]):
-                scores = [self._scores(tensor, window) for window in array]
-                entry["top"] = self._best(tensor, np.average(scores, 0, lengths))
+        lengths = [feed.end - feed.start for feed in feeds]
+        entries = [
+            summary(tensor, array) | self._ranked_over_time(tensor, array, lengths)
+            for tensor, array in stacked(runs).items()
+        ]
         windows = [
             {"start": feed.start, "end": feed.end, **report}
             for feed, report in zip(feeds, reports, strict=True)
@@ -171,6 +185,15 @@ class Predictor:
                 entry["mask"] = mask.shares()[: self.job.top]
         return {"outputs": entries}
 
+    def _ranked_over_time(
+        self, tensor: Tensor, rows: np.ndarray, lengths: Sequence[float] | None = None
+    ) -> Report:
+        """The best classes by their mean score, if each row is a list of scores."""
+        if not self._is_ranked(tensor, rows[0]):
+            return {}
+        scores = [self._scores(tensor, row) for row in rows]
+        return {"top": self._best(tensor, np.average(scores, 0, lengths))}
+
     def _names(self, tensor: Tensor, classes: int) -> dict[int, str]:
         return next(filter(None, (x.names(classes) for x in self._label_lists[tensor])), {})
 
@@ -211,6 +234,13 @@ class Predictor:
         if expected:
             raise FlagError(labels.mismatch(expected[0]))
         note(f"{labels.origin} is not used: no output is one score for each of its labels.")
+
+
+def _frames(feeds: Sequence[Feed], outputs: Outputs) -> Outputs:
+    """The outputs with a row for each frame, if the model took a whole sound as YAMNet does."""
+    if len(feeds) > 1 or not feeds[0].is_sound:
+        return {}
+    return {x: array for x, array in outputs.items() if array.ndim == 2 and min(array.shape) > 1}
 
 
 def stacked(runs: Sequence[Outputs]) -> Outputs:

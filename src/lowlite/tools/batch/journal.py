@@ -1,7 +1,7 @@
 """The results of an unfinished job, kept beside its output so that it can be resumed.
 
-The first line names the job. Each other line is a JSON array: the inputs' sizes and times, and
-the record. The output itself appears only once it is complete.
+The first line names the job, and its revision unless that is 1. Each other line is a JSON array:
+the inputs' sizes and times, and the record. The output appears only once it is complete.
 """
 
 import json
@@ -13,11 +13,12 @@ from lowlite.errors import InputError
 from lowlite.files import create_like
 from lowlite.tools.batch.records import FORMATS, Outcome, Task
 from lowlite.tools.destinations import save
+from lowlite.tools.notes import note
 from lowlite.tools.reporting import Report
 
 
 class Journal:
-    def __init__(self, destination: Path, fingerprint: str) -> None:
+    def __init__(self, destination: Path, fingerprint: str, revision: int = 1) -> None:
         self._destination = destination
         self.path = destination.with_name(f"{destination.name}.partial")
         self._places: dict[str, int] = {}  # where each file's latest line begins
@@ -31,11 +32,19 @@ class Journal:
         except OSError as error:
             raise InputError(f"Cannot write {destination}: {error.strerror}.") from None
         self._file.seek(0)
-        heading = f"lowlite run {fingerprint}\n".encode()
+        headings = [_heading(fingerprint, number) for number in range(1, revision + 1)]
+        *outdated, heading = headings
         if not (found := self._file.readline()):
             self._file.write(heading)
         elif found == heading:
             self._recover()
+        elif found in outdated:
+            note(
+                f"{self.path} is from an earlier release, which fed or read this model "
+                "differently. All files are run again, so that their results agree."
+            )
+            self._file.truncate(0)
+            self._file.write(heading)
         else:
             self._file.close()
             raise InputError(
@@ -76,6 +85,11 @@ class Journal:
         self._file.close()
         if not self._places:
             self.path.unlink(missing_ok=True)
+
+
+def _heading(fingerprint: str, revision: int) -> bytes:
+    suffix = f" revision {revision}" if revision > 1 else ""
+    return f"lowlite run {fingerprint}{suffix}\n".encode()
 
 
 def _stamp(task: Task) -> list[int]:

@@ -33,16 +33,14 @@ def read_arrays(path: Path) -> dict[str, np.ndarray]:
 
 
 def fit_array(array: np.ndarray, tensor: Tensor, origin: str) -> np.ndarray:
-    """The array in the input's type, with a batch axis if it lacks one."""
+    """The array in the input's type, with a batch axis or a single channel if it lacks one."""
     stated = format_type(array.dtype.name, array.shape)
     mismatch = f"{origin} is {stated}, but {tensors.describe_input(tensor)}."
     allowed = tensors.allowed_shape(tensor)
-    if array.ndim == len(allowed) - 1:
-        array = array[np.newaxis]
-    if array.ndim != len(allowed) or any(
-        0 <= wanted != given for wanted, given in zip(allowed, array.shape, strict=True)
-    ):
+    shapes = [x for x in (array.shape, (1, *array.shape), (*array.shape, 1)) if _fits(x, allowed)]
+    if not shapes:
         raise InputError(mismatch)
+    array = array.reshape(shapes[0])
     if tensor.type == "STRING" and array.dtype.kind in "SU":
         return np.strings.encode(array) if array.dtype.kind == "U" else array
     numbers = "biufc" if tensor.dtype.kind == "c" else "biuf"
@@ -58,6 +56,11 @@ def fit_array(array: np.ndarray, tensor: Tensor, origin: str) -> np.ndarray:
     if tensor.dtype.kind in "biu" and not np.array_equal(converted, array):
         raise InputError(f"{mismatch} Converting it would change its values.")
     return converted
+
+
+def _fits(shape: Sequence[int], allowed: Sequence[int]) -> bool:
+    sizes = zip(allowed, shape, strict=False)
+    return len(shape) == len(allowed) and not any(0 <= wanted != given for wanted, given in sizes)
 
 
 def save_arrays(path: Path, names: Sequence[str], arrays: Sequence[np.ndarray]) -> None:

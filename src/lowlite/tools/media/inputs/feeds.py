@@ -37,7 +37,7 @@ class Preparation:
 
     normalization: Normalization | None
     rate: int | None
-    resize: str | None = field(default=None, repr=False)  # Stored jobs are known by the repr.
+    resize: str | None = None
 
     @classmethod
     def from_flags(
@@ -54,9 +54,12 @@ class Feed:
     start: float = 0.0
     end: float = 0.0
     placement: Placement = field(default_factory=Placement)  # of the first photo
-    guesses: Sequence[
-        str
-    ] = ()  # at what the model does not say, each with the flag that corrects it
+    # At what the model does not say, each with the flag that corrects it.
+    guesses: Sequence[str] = ()
+
+    @property
+    def is_sound(self) -> bool:
+        return self.end > 0
 
     @property
     def arrays(self) -> list[np.ndarray]:

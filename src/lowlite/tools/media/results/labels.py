@@ -93,7 +93,8 @@ def _rows(text: str, origin: str) -> list[str]:
                 f"Row {number} of {origin} has {row[0][:40]!r} for a class number. "
                 "Give it one, or remove the row if it is a header."
             )
-        row[0] = str(indices[number])
+        if not re.fullmatch("[0-9]{1,9}", row[0].strip()):
+            row[0] = str(indices[number])
     cells = [list(filter(str.strip, row)) for row in rows]
     if min(map(len, filter(None, cells)), default=0) > 1 + is_numbered:
         note(f"{origin} has several columns of names, which are joined. Keep only one.")
@@ -114,14 +115,18 @@ def attached_labels(
     """The lists that the metadata names for an output, or else all that may be lists of labels."""
     found, files = [], model.files
     listed = [x for x in (description.label_files if description else ()) if x.name in list(files)]
-    # As in MediaPipe, English is the default. The first list often holds ids such as /m/01yrx.
-    named = [x.name for x in sorted(listed, key=lambda x: -_likeness(x, locale or "en"))]
+    named = [x.name for x in by_preference(listed, locale)]
     # Vocabularies and score calibrations are attached too, and may be just as long.
     likely = [x for x in files if re.fullmatch(r"(?is)(?!.*(vocab|calibration)).*\.txt", x)]
     for name in named or likely:
         with suppress(InputError):
             found.append(Labels.parse(files[name], name, keep_blanks=bool(named)))
     return found
+
+
+def by_preference(files: Iterable[LabelFile], locale: str | None) -> list[LabelFile]:
+    """As in MediaPipe, English is the default. The first list often holds ids such as /m/01yrx."""
+    return sorted(files, key=lambda x: -_likeness(x, locale or "en"))
 
 
 def require_locale(descriptions: Iterable[Description], locale: str) -> None:
