@@ -3,8 +3,6 @@
 A model is a `lowlite.Model`, bytes or a path. Inputs and outputs are lists of arrays.
 """
 
-from dataclasses import replace
-
 import ml_dtypes
 import numpy as np
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
@@ -12,6 +10,7 @@ from ai_edge_litert.interpreter import Interpreter, OpResolverType
 import lowlite
 from lowlite import ir
 from lowlite.lowering import lower_graph
+from lowlite.lowering.scope import evaluating
 from lowlite.model import content_of
 
 KERNELS = {
@@ -56,10 +55,7 @@ def native(model, inputs, exact=False):
 def evaluated(model, inputs, exact=False):
     """The outputs of the NumPy evaluator, on a program that is verified first."""
     inputs = [np.asarray(array) for array in inputs]
-
-    def resolve(so_far):
-        return ir.evaluate(replace(so_far, outputs=so_far.outputs[:1]), inputs)[0]
-
+    resolve = evaluating(lambda program: ir.evaluate(program, inputs))
     shapes = [array.shape for array in inputs]
     program = lower_graph(lowlite.load(content_of(model)), shapes, exact, resolve)
     ir.verify(program)

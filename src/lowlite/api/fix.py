@@ -5,7 +5,6 @@ graphs that do the same arithmetic give the same bits, and it needs no time to c
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 
 import numpy as np
 
@@ -14,6 +13,7 @@ from lowlite.delegates import Target
 from lowlite.delegates.targets import find_target
 from lowlite.lowering import Context, Scope, require_supported
 from lowlite.lowering.operation import Operand, Operation, lower_operation
+from lowlite.lowering.scope import evaluating
 from lowlite.model import Model, ModelSource, Operator, Tensor, load
 from lowlite.model.storage import storage_dtype
 from lowlite.rewrite import driver
@@ -56,11 +56,8 @@ class Evaluator:
             held = [state.get(each.parameter.node["name"], each.initial) for each in program.states]
             return ir.evaluate(program, [*inputs, *held])
 
-        def resolve(so_far: ir.Program) -> np.ndarray:
-            return evaluate(replace(so_far, outputs=so_far.outputs[:1]))[0]
-
         def run_once() -> list[np.ndarray]:
-            scope = Scope(Context(model, True, dict(state)), resolve)
+            scope = Scope(Context(model, True, dict(state)), evaluating(evaluate))
             program = scope.program(graph, [array.shape for array in inputs])
             results, count = evaluate(program), len(program.outputs)
             state.update(zip(scope.states, results[count:], strict=True))

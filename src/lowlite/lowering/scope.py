@@ -25,6 +25,11 @@ from lowlite.model.storage import blank, storage_dtype, variable_key
 Resolve = Callable[[ir.Program], np.ndarray]
 
 
+def evaluating(evaluate: Callable[[ir.Program], Sequence[np.ndarray]]) -> Resolve:
+    """Answers by running as much of the program as its first output needs."""
+    return lambda so_far: evaluate(replace(so_far, outputs=so_far.outputs[:1]))[0]
+
+
 class Scope:
     """The whole program, or one region of it. Inlined graphs share their caller's scope.
 
@@ -61,10 +66,7 @@ class Scope:
         """The bodies of CALL_ONCE take no inputs, so what they assign is known before any run."""
         context = self.context
         bodies = [op.subgraphs[0] for op in context.operators if op.op == "CALL_ONCE"]
-        scope = Scope(
-            replace(context, held={}),
-            lambda so_far: ir.evaluate(replace(so_far, outputs=so_far.outputs[:1]), [])[0],
-        )
+        scope = Scope(replace(context, held={}), evaluating(lambda x: ir.evaluate(x, [])))
         for body in dict.fromkeys(bodies):
             if is_supported(self.model, body):  # if not, neither is any graph that calls it
                 scope.call(body, [])
