@@ -6,7 +6,7 @@ import pytest
 from hypothesis import settings
 
 import lowlite.codegen.build
-from lowlite.jit import library
+from lowlite.jit import loader
 from lowlite.jit.cache import MemoryCache
 from lowlite.lowering import Scope
 
@@ -41,7 +41,7 @@ def private_cache(tmp_path_factory):
 def cache(tmp_path, monkeypatch):
     """The folder of an empty cache's entries. The test runs in a folder of its own."""
     monkeypatch.setenv("LOWLITE_CACHE", str(tmp_path / "cache"))
-    monkeypatch.setattr(library, "IN_MEMORY", MemoryCache())
+    monkeypatch.setattr(loader, "IN_MEMORY", MemoryCache())
     monkeypatch.chdir(tmp_path)
     return tmp_path / "cache" / "compiled"
 

@@ -5,10 +5,12 @@ from machines import random_array, traced
 
 from lowlite import ir
 from lowlite.codegen.isa import INSTRUCTION_SETS
+from lowlite.codegen.llvm.emitter import module_text
 from lowlite.codegen.llvm.host import target_machine
 from lowlite.codegen.llvm.objects import optimized
-from lowlite.codegen.module import Module
+from lowlite.codegen.rendering import render
 from lowlite.compiler.schedule.planner import schedule_program
+from lowlite.compiler.schedule.steps import calls_in
 
 # Input type, weight type, and their zero points.
 FORMATS = {
@@ -44,8 +46,12 @@ def convolution(rng, format, shape, outputs, window=(1, 1), groups=1, padding=0,
 
 def assembly(function, x, target):
     isa, machine = INSTRUCTION_SETS[target.instruction_set], target_machine(target)
-    module = Module(schedule_program(traced(function, x), isa.machine).steps, isa)
-    return machine.emit_assembly(optimized(module.text(target), machine))
+    calls = calls_in(schedule_program(traced(function, x), isa.machine).steps)
+    kernels = [render(call.spec, isa) for call in calls]
+    functions = [f"define void @kernel{i}{b.text()}" for i, b in enumerate(kernels)]
+    declarations = {text for b in kernels for text in b.declarations}
+    text = module_text(functions, declarations, isa.machine.vector_bytes)
+    return machine.emit_assembly(optimized(text, machine))
 
 
 def blockwise(rng, rows, blocks, size, outputs, bits=4):

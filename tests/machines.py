@@ -4,20 +4,28 @@ For those, the kernels are generated exactly as for the real thing, but each x86
 spelled out in plain vector operations, following Intel's description of the instruction.
 """
 
-import ctypes
+from collections import defaultdict
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 from llvmlite import binding as llvm
 
 from lowlite import ir
 from lowlite.codegen.build import build
+from lowlite.codegen.entry import Options
 from lowlite.codegen.isa import INSTRUCTION_SETS
 from lowlite.codegen.isa.x86 import X86
 from lowlite.codegen.llvm.host import host_target
 from lowlite.codegen.llvm.vector import join
+from lowlite.compiler.schedule.planner import schedule_program
+from lowlite.compiler.schedule.steps import calls_in
 from lowlite.machines.cpus import X86_INSTRUCTION_SETS
-from lowlite.runtime.image import Image
+from lowlite.runtime.instance import Code, Instance, Scratch
+from lowlite.runtime.memory import bindable_zeros
+from lowlite.runtime.weights import Pack, Packer
+
+_OBJECTS = defaultdict(dict)  # the kernels of each CPU, so that tests share them as models do
 
 
 class EmulatedX86(X86):
@@ -54,27 +62,34 @@ def target_for(instruction_set):
 
 
 class Native:
-    """A compiled program over an arena that starts out full of rubbish."""
+    """A compiled program over scratch memory that starts out full of rubbish."""
 
     def __init__(self, program, instruction_set=None, **options):
         target = target_for(instruction_set) if instruction_set else host_target()
-        self.artifact = build(program, target, **options)
-        self.code = Image(self.artifact.code)
-        self.arena = np.full(self.artifact.arena_bytes, 0x5B, np.uint8)
-        self.arena[:64] = 0
-        for slot, state in zip(self.artifact.states, program.states, strict=True):
-            self.view(slot)[...] = state.initial
+        packer, options = Packer(guard=options.get("guard", "")), Options(**options)
+        self.artifact = build(program, target, packer, options, _OBJECTS[target])
+        self.schedule = cache(
+            lambda: schedule_program(program, INSTRUCTION_SETS[target.instruction_set].machine)
+        )
+        self.weights = packer.content.gathered(packer.guards)
+        self.instance = Instance(
+            Code(self.artifact, [Pack(self.weights)]), Scratch(), guard=options.guard
+        )
+        for array in self.instance.outputs + [self.instance.scratch.memory] * (not options.guard):
+            array.reshape(-1).view(np.uint8)[...] = 0x5B
+        self.states = [
+            bindable_zeros(x.initial.dtype, x.initial.shape, options.guard) for x in program.states
+        ]
+        for array, state in zip(self.states, program.states, strict=True):
+            array[...] = state.initial
+        self.instance.bind_states(self.states)
 
-    def view(self, slot):
-        return np.ndarray(slot.shape, slot.dtype, self.arena, slot.offset)
+    @property
+    def kernels(self):
+        return [call.kernel for call in calls_in(self.schedule().steps)]
 
     def __call__(self, *arrays):
-        for slot, array in zip(self.artifact.inputs, arrays, strict=True):
-            self.view(slot)[...] = array
-        entry = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p, ctypes.c_void_p)(self.code.entry)
-        if status := entry(self.arena.ctypes.data, self.artifact.constants.ctypes.data):
-            raise RuntimeError(self.artifact.failures[status - 1])
-        return [self.view(slot).copy() for slot in self.artifact.outputs]
+        return self.instance(arrays)
 
 
 def traced(function, *arrays):

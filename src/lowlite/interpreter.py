@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from lowlite.errors import ExecutionError, InputError, UnsupportedError
 from lowlite.jit.arguments import check_threads, shape_error, typed_array
 from lowlite.jit.details import Details, operator_details, tensor_details
-from lowlite.jit.library import Library
+from lowlite.jit.loader import Loader
 from lowlite.jit.session import Runner, Session
 from lowlite.jit.source import Source
 from lowlite.limits import MAX_ELEMENTS, MAX_RANK
@@ -102,8 +102,8 @@ class Interpreter:
             )
         exact = exact or resolver == "BUILTIN_REF"
         with delaying_forks():
-            library = Library(Source(sources[0]), bool(exact), num_threads)
-        self._session = Session(library, experimental_preserve_all_tensors)
+            loader = Loader(Source(sources[0]), bool(exact), num_threads)
+        self._session = Session(loader, experimental_preserve_all_tensors)
         self._main = self._session.runner(0)
         self._loans: weakref.WeakSet[_Loan] = weakref.WeakSet()
         self.experimental_compress_quantization_zero_points = (

@@ -85,7 +85,7 @@ def test_unseeded_random_numbers_do_not_come_from_the_cache(cache):
 
 def test_memory_goes_with_the_interpreter_but_not_from_under_a_view():
     [want] = invoke(it := Interpreter(programs.dense()), [X])
-    view, library = it.tensor(3)(), weakref.ref(it._session.library)
+    view, library = it.tensor(3)(), weakref.ref(it._session.loader)
     del it
     assert library() is None
     np.testing.assert_array_equal(view, want)

@@ -22,7 +22,7 @@ every_instruction_set = pytest.mark.parametrize("isa", list(X86_INSTRUCTION_SETS
 
 def check(isa, layer, *arrays, kind=None):
     native = assert_native_evaluates(layer, *arrays, instruction_set=isa, relative=2e-5)
-    assert kind is None or kind in [kernel.kind for kernel in native.artifact.kernels]
+    assert kind is None or kind in [kernel.kind for kernel in native.kernels]
     return native
 
 
@@ -112,7 +112,7 @@ def test_activations_stay_encoded_between_layers(isa, rng):
         total = ir.convert(x, "float32") + ir.convert(project(depthwise(expand(x))), "float32")
         return ir.requantize(total, 0.7, -100, "int8")
 
-    kinds = [kernel.kind for kernel in check(isa, block, x).artifact.kernels]
+    kinds = [kernel.kind for kernel in check(isa, block, x).kernels]
     # After the input has been encoded, the only other work is the depthwise layer's border.
     layers = ["product", "product", "copy", "depthwise", "product"]
     assert kinds[kinds.index("product") :] == layers
@@ -159,7 +159,7 @@ def test_extreme_bytes_do_not_saturate(isa):
 def test_sums_past_32_bits(depth, products):
     weights, x = np.full((9, depth), 127, np.int8), np.full((3, depth), -32768, np.int16)
     native = check(None, lambda x: ir.contract(x, ir.constant(weights), dtype=np.dtype("i8")), x)
-    assert [kernel.kind for kernel in native.artifact.kernels].count("product") == products
+    assert [kernel.kind for kernel in native.kernels].count("product") == products
 
 
 @every_instruction_set
@@ -176,7 +176,7 @@ def test_sums_past_32_bits(depth, products):
 def test_blocks_are_scaled_in_registers(isa, rows, blocks, size, outputs, bits, rng):
     layer = blockwise(rng, rows, blocks, size, outputs, bits)
     native = assert_native_evaluates(*layer, instruction_set=isa, relative=2e-6)
-    assert "reduce" not in [kernel.kind for kernel in native.artifact.kernels]
+    assert "reduce" not in [kernel.kind for kernel in native.kernels]
 
 
 @every_instruction_set
@@ -187,7 +187,7 @@ def test_four_bit_weights_share_bytes(isa, rows, depth, outputs, rng):
     (tile,) = tiles(isa, *layer)
     shares = (depth, tile.dot.depth) != (1022, 2)
     assert tile.steps_per_byte == 1 + shares
-    assert (check(isa, *layer).artifact.constants.size < depth * outputs) == shares
+    assert (check(isa, *layer).weights.size < depth * outputs) == shares
 
 
 @pytest.mark.parametrize(
@@ -211,13 +211,13 @@ def test_weights_with_a_zero_point_keep_the_byte_product(isa, dtype, zero, rng):
         return [ir.contract(x, weights, **options) + 7 for weights in (given, ir.constant(y))]
 
     native = assert_native_evaluates(both, x, y, instruction_set=isa)
-    assert {kernel.format for kernel in native.artifact.kernels} == {"", "uint8"}
+    assert {kernel.format for kernel in native.kernels} == {"", "uint8"}
     check(isa, *convolution(rng, "uint8", (2, 7, 8, 5), 35, (3, 2), padding=1, strides=(2, 1)))
 
 
 def test_weights_larger_than_the_cache(rng):
     native = check("avx2", *convolution(rng, "float32", (1, 3, 3, 700), 203), kind="product")
-    assert native.artifact.constants.size > INSTRUCTION_SETS["avx2"].machine.cache_bytes
+    assert native.weights.size > INSTRUCTION_SETS["avx2"].machine.cache_bytes
 
 
 def innermost_loops(text):

@@ -74,4 +74,4 @@ def test_any_program_keeps_its_results(steps):
 def test_a_large_batch_runs_natively_in_parts(format, images, rng):
     layer, x = convolution(rng, format, (images, 100, 90, 24), 5)
     native = assert_native_evaluates(layer, x, relative=2e-5)
-    assert "update_slice" in [kernel.kind for kernel in native.artifact.kernels]
+    assert "update_slice" in [kernel.kind for kernel in native.kernels]

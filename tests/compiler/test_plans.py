@@ -6,13 +6,17 @@ from machines import traced
 from lowlite import ir
 from lowlite.codegen.isa import INSTRUCTION_SETS
 from lowlite.compiler.schedule.planner import schedule_program
-from lowlite.compiler.schedule.steps import kernels_in
+from lowlite.compiler.schedule.steps import calls_in
 
 IMAGE = np.zeros((1, 8, 8, 16), np.float32)
 
 
 def plan(function, *arrays):
     return schedule_program(traced(function, *arrays), INSTRUCTION_SETS["avx2"].machine)
+
+
+def kernels_in(steps):
+    return [call.kernel for call in calls_in(steps)]
 
 
 def kinds(function, *arrays):
@@ -92,7 +96,7 @@ def test_a_chain_of_layers_takes_turns_with_two_buffers():
             x = convolve(x, seed=seed)
         return x
 
-    assert plan(layers, IMAGE).arena_bytes < 4.2 * IMAGE.nbytes  # with the input and the output
+    assert plan(layers, IMAGE).scratch_bytes < 2.1 * IMAGE.nbytes
 
 
 def test_a_loop_updates_in_place_even_what_it_also_reads():

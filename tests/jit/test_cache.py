@@ -16,7 +16,7 @@ from support import assert_close, litert
 
 import lowlite
 from lowlite.jit import cache as disk
-from lowlite.jit import library
+from lowlite.jit import loader
 from lowlite.jit.cache import DiskCache
 
 X = np.float32([[0.5, -1, 0.25, 2]])
@@ -46,7 +46,7 @@ def test_a_warm_start_imports_no_compiler(cache, tmp_path):
 
 def test_shapes_options_and_versions_have_entries_of_their_own(traces, monkeypatch):
     run_dense(), run_dense(np.tile(X, (2, 1))), run_dense(exact=True)
-    monkeypatch.setattr(library, "host_stamp", lambda: "edited")
+    monkeypatch.setattr(loader, "host_stamp", lambda: "edited")
     run_dense()
     assert len(traces) == 4
 

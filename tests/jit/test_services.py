@@ -11,7 +11,7 @@ import programs
 import pytest
 
 import lowlite
-from lowlite.jit import library
+from lowlite.jit import loader
 from lowlite.system import cpu
 
 DIGITS = Path(__file__).parents[2] / "examples" / "digits.tflite"
@@ -21,7 +21,7 @@ SUBNORMAL = np.float32(1e-40)
 @pytest.mark.parametrize("threads", [1, 3])
 @pytest.mark.parametrize(("exact", "want"), [(False, 0), (True, SUBNORMAL * 2)])
 def test_subnormals_are_flushed_unless_exact(exact, want, threads, monkeypatch):
-    monkeypatch.setattr(library, "usable_threads", lambda wanted: wanted)
+    monkeypatch.setattr(loader, "usable_threads", lambda wanted: wanted)
     b = lowlite.Builder()
     x = b.input((1024, 1024))
     run = lowlite.compile(b.build(b.op("ADD", [x, x], b.tensor(x.shape))), threads, exact)

@@ -86,7 +86,7 @@ def test_a_loop_whose_shapes_settle_is_not_unrolled(traces):
 
 def test_any_order_of_paths_with_little_room(cache, monkeypatch):
     """Segments and code are evicted from memory and from disk at different times."""
-    monkeypatch.setattr(library, "MAX_CODE_BYTES", 2**20)
+    monkeypatch.setattr(library, "MAX_INSTANCE_BYTES", 2**20)
     monkeypatch.setattr(library, "MAX_SEGMENT_BYTES", 2**15)
     monkeypatch.setattr(disk, "MAX_BYTES", 2**20)
     (model := programs.growing()).save("growing.tflite")

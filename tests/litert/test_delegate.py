@@ -19,7 +19,7 @@ from support import assert_close, assert_telling, invoke, litert, random_inputs
 import lowlite
 from lowlite.litert import abi, host
 from lowlite.litert.partition import trampoline
-from lowlite.runtime.executable import Executable
+from lowlite.runtime.instance import Instance
 
 
 def delegated(model, target=None, **options):
@@ -309,7 +309,7 @@ def test_a_second_interpreter_starts_from_the_cache(rng, builds, monkeypatch):
 
 
 def test_it_uses_the_interpreters_threads(rng, builds, monkeypatch):
-    monkeypatch.setattr("lowlite.jit.library.usable_threads", lambda wanted: wanted)
+    monkeypatch.setattr("lowlite.jit.loader.usable_threads", lambda wanted: wanted)
     model = perceptron(rng)
     for threads in (None, 2):
         assert_runs_as_litert(delegated(model, num_threads=threads), model, [floats(rng, 1, 8)])
@@ -357,8 +357,8 @@ def test_a_percent_sign_in_an_error_is_not_a_format(rng, monkeypatch):
 
 
 def test_code_lives_just_as_long_as_its_interpreter(rng):
-    def executables():
-        return weakref.WeakSet(x for x in gc.get_objects() if type(x) is Executable)
+    def instances():
+        return weakref.WeakSet(x for x in gc.get_objects() if type(x) is Instance)
 
     models, delegates = [perceptron(rng), perceptron(rng)], [lowlite.delegate()]
     interpreters = [
@@ -367,10 +367,10 @@ def test_code_lives_just_as_long_as_its_interpreter(rng):
     ]
     delegates.clear()
     gc.collect()
-    before = executables()
+    before = instances()
     for number, model in enumerate(models):
         assert_runs_as_litert(interpreters[number], model, random_inputs(model, rng))
-    ours = executables() - before
+    ours = instances() - before
     assert len(ours) == 2
     interpreters.pop()
     assert len(ours) == 1

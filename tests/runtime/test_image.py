@@ -11,6 +11,7 @@ from lowlite.codegen.build import image_of
 from lowlite.codegen.llvm.emitter import module_text
 from lowlite.codegen.llvm.host import host_target
 from lowlite.runtime.image import Image
+from lowlite.runtime.instance import Code, Instance, Scratch
 
 
 def test_copies_run_on_either_side_of_a_large_array():
@@ -18,9 +19,9 @@ def test_copies_run_on_either_side_of_a_large_array():
     native = Native(traced(lambda x: ir.sin(x) + ir.exp(x), x))
     apart = []
     for _ in range(3):
-        apart += [native.code, np.empty(3 << 30, np.uint8)]
-        native.code = Image(native.artifact.code)
-        np.testing.assert_allclose(native(x)[0], np.sin(x) + np.exp(x), rtol=1e-6)
+        instance = Instance(Code(native.artifact, native.instance.code.packs), Scratch())
+        apart += [instance, np.empty(3 << 30, np.uint8)]
+        np.testing.assert_allclose(instance([x])[0], np.sin(x) + np.exp(x), rtol=1e-6)
 
 
 def image_with(body, *declarations):

@@ -9,12 +9,12 @@ import numpy as np
 import pytest
 
 import lowlite
-from lowlite.jit import library
+from lowlite.jit import loader
 
 
 @pytest.fixture(autouse=True)
 def many_cores(monkeypatch):
-    monkeypatch.setattr(library, "usable_threads", lambda wanted: wanted or 1)
+    monkeypatch.setattr(loader, "usable_threads", lambda wanted: wanted or 1)
 
 
 @pytest.fixture(scope="module")

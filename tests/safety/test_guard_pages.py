@@ -12,7 +12,7 @@ from support import assert_close, litert, native, random_inputs
 
 import lowlite
 from lowlite.codegen.llvm import host as target
-from lowlite.compiler.memory.arena import OVERREAD_BYTES
+from lowlite.runtime.pool import OVERREAD_BYTES
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="guard pages need mprotect")
 

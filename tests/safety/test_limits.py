@@ -10,7 +10,7 @@ from support import assert_matches_litert
 import lowlite
 from lowlite import ir, limits
 from lowlite.compiler.passes.simplify import simplify
-from lowlite.runtime import executable
+from lowlite.runtime import instance
 
 MOST = 2**31 - 1
 
@@ -139,6 +139,6 @@ def test_too_many_operators_are_refused(monkeypatch):
 
 
 def test_a_shortage_of_memory_is_an_error_of_ours(monkeypatch):
-    monkeypatch.setattr(executable, "aligned_zeros", lambda *_: bytearray(2**62))
+    monkeypatch.setattr(instance, "bindable_zeros", lambda *_: bytearray(2**62))
     with pytest.raises(lowlite.Error, match="more memory than is free"):
         lowlite.compile(programs.dense())

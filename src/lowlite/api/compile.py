@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from lowlite.errors import InputError
 from lowlite.jit.arguments import as_array, check_threads, shape_error, typed_array
-from lowlite.jit.library import Library
+from lowlite.jit.loader import Loader
 from lowlite.jit.session import PreparationError, Session
 from lowlite.jit.source import Source
 from lowlite.model import ModelSource, Tensor
@@ -24,14 +24,14 @@ def compile(model: ModelSource, threads: int | None = None, exact: bool = False)
     With `exact`, integer results are bit for bit those of LiteRT's reference kernels.
     """
     check_threads(threads, "threads")
-    function = Function(_library(model, exact, threads))
+    function = Function(_loader(model, exact, threads))
     function._prepare()
     return function
 
 
-def _library(model: ModelSource, exact: bool, threads: int | None) -> Library:
+def _loader(model: ModelSource, exact: bool, threads: int | None) -> Loader:
     with delaying_forks():
-        return Library(Source(model), bool(exact), threads)
+        return Loader(Source(model), bool(exact), threads)
 
 
 class Function:
@@ -39,8 +39,8 @@ class Function:
 
     __module__ = "lowlite"  # which pickles record
 
-    def __init__(self, library: Library) -> None:
-        self._session = Session(library)
+    def __init__(self, loader: Loader) -> None:
+        self._session = Session(loader)
         self._runner = self._session.runner(0)
         self._lock = threading.Lock()
         _FUNCTIONS.add(self)
@@ -82,14 +82,14 @@ class Function:
     def __getstate__(self) -> tuple[Any, ...]:
         session = self._session
         with self._lock:
-            state = {key: array.copy() for key, array in session.state.items()}
-        return bytes(session.source.content), session.library.exact, session.library.threads, state
+            state = {key: array.copy() for key, array in session.state.arrays.items()}
+        return bytes(session.source.content), session.loader.exact, session.loader.threads, state
 
     def __setstate__(self, pickled: tuple[Any, ...]) -> None:
         content, exact, threads, state = pickled
-        Function.__init__(self, _library(content, exact, threads))
+        Function.__init__(self, _loader(content, exact, threads))
         self._prepare()
-        self._session.state.update(state)
+        self._session.assign(state)
 
 
 _FUNCTIONS = weakref.WeakSet[Function]()
@@ -104,7 +104,7 @@ def _unlock() -> None:
 
 def has_state(function: Function) -> bool:
     """Whether a call may depend on the calls before it."""
-    return bool(function._session.state)
+    return bool(function._session.state.arrays)
 
 
 def _blamed_on_shapes(error: Exception, arrays: dict[Tensor, np.ndarray]) -> Exception:

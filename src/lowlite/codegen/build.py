@@ -1,70 +1,101 @@
-"""The whole back end: a static program in, an image and its constants out."""
+"""The whole back end: a static program in, an image out."""
 
-from collections.abc import Sequence
-from functools import partial
+import logging
+from collections.abc import Mapping, Sequence
+from typing import Protocol
 
-from lowlite.codegen.background import Job, background
+from lowlite.codegen.entry import Entry, Options, declaration
 from lowlite.codegen.isa import INSTRUCTION_SETS
 from lowlite.codegen.linking import link
+from lowlite.codegen.llvm.emitter import module_text
 from lowlite.codegen.llvm.host import target_machine
 from lowlite.codegen.llvm.objects import object_file
-from lowlite.codegen.module import COUNTER_BYTES, Module
+from lowlite.codegen.rendering import kernel_object, symbol_of
 from lowlite.codegen.sharing import team_texts
-from lowlite.compiler.memory.guards import arena_of
+from lowlite.codegen.workers import in_parallel
+from lowlite.compiler.memory.bindings import bind
+from lowlite.compiler.memory.scratch import with_guards
+from lowlite.compiler.schedule.fills import FillSpec
+from lowlite.compiler.schedule.memref import MemRef
 from lowlite.compiler.schedule.planner import schedule_program
-from lowlite.compiler.schedule.steps import MemRef, kernels_in
+from lowlite.compiler.schedule.specs import Spec
+from lowlite.compiler.schedule.steps import calls_in
 from lowlite.ir import Program
 from lowlite.machines.cpus import Cpu
 from lowlite.runtime.artifact import ENTRY, Artifact, Slot
+from lowlite.runtime.weights import Packer
+
+_log = logging.getLogger("lowlite")
+
+
+class Objects(Protocol):
+    """Keeps the object file of each kernel, by its symbol."""
+
+    def get(self, symbol: str, /) -> bytes | None: ...
+
+    def __setitem__(self, symbol: str, content: bytes, /) -> None: ...
 
 
 def build(
-    program: Program,
-    target: Cpu,
-    profile: bool = False,
-    threads: bool = False,
-    guard: str = "",
-    flushes: bool = False,
+    program: Program, cpu: Cpu, packer: Packer, options: Options, objects: Objects
 ) -> Artifact:
-    isa = INSTRUCTION_SETS[target.instruction_set]
-    plan = schedule_program(program, isa.machine)
-    count = len(list(kernels_in(plan.steps))) if profile else 0
-    arena = arena_of(plan, guard)
-    machine = target_machine(target)
-    batches: list[Job] = []
-    with background() as start:
+    """The weights go to the `packer`. Only the kernels that `objects` lacks are compiled."""
+    machine = INSTRUCTION_SETS[cpu.instruction_set].machine
+    _log.info("Scheduling %d operations", len(program.nodes))
+    schedule = schedule_program(program, machine, options.threads)
+    scratch = with_guards(schedule, options.guard)
+    calls = {call.spec: call for call in calls_in(schedule.steps)}
+    symbols = {spec: symbol_of(spec) for spec in calls}
+    kernels = _kernel_objects(symbols, cpu, objects)
 
-        def send(text: str) -> None:
-            batches.append(start(partial(object_file, text, machine)))
-
-        module = Module(plan.steps, isa, threads, arena.size if profile else None, guard, send)
-        text, constants = module.text(target, flushes), module.constants()
-        kernels = [batch() for batch in batches]
+    addresses, packs = bind(schedule, packer)
+    entry = Entry(cpu, options, symbols, addresses)
+    entry.emit(schedule.steps, f"{cpu.convention} i32 @{ENTRY}")
+    declarations = [*entry.declarations, *(declaration(symbols[x], calls[x]) for x in calls)]
+    text = module_text(entry.functions, declarations, machine.vector_bytes)
+    image = link([object_file(text, target_machine(cpu)), *kernels], ENTRY)
+    _log.info("Compiled %d bytes of code", len(image), extra={"is_done": True})
     return Artifact(
-        code=link([object_file(text, machine), *kernels], ENTRY),
-        constants=constants,
-        arena_bytes=arena.size + COUNTER_BYTES * count,
-        inputs=slots(plan.inputs),
-        outputs=slots(plan.outputs),
-        states=slots(plan.states),
-        failures=tuple(module.failures),
-        kernels=tuple(module.kernels),
-        counters=Slot(arena.size, "uint64", (count, 2)) if profile else None,
-        arena_guards=tuple(arena.protected),
-        constant_guards=tuple(module.pool.protected),
-        uses_team=module.uses_team,
+        image=image,
+        inputs=slots(schedule.inputs),
+        outputs=slots(schedule.outputs),
+        states=slots(schedule.states),
+        packs=packs,
+        scratch_bytes=scratch.size,
+        scratch_guards=tuple(scratch.protected),
+        failures=tuple(entry.failures),
+        kernels=tuple(entry.kernels) if options.profile else (),
+        uses_team=entry.uses_team,
     )
 
 
-def build_team(target: Cpu) -> tuple[bytes, bytes]:
+def _kernel_objects(symbols: Mapping[Spec, str], cpu: Cpu, objects: Objects) -> list[bytes]:
+    found = {name: objects.get(name) for name in symbols.values()}
+    missing = sorted(
+        (spec for spec in symbols if not found[symbols[spec]]), key=_effort, reverse=True
+    )
+    jobs = [(symbols[spec], spec, cpu) for spec in missing]
+    for done, (position, content) in enumerate(in_parallel(kernel_object, jobs), 1):
+        name = symbols[missing[position]]
+        found[name] = objects[name] = content
+        _log.info("Compiling kernel %d of %d", done, len(jobs))
+    return [content for content in found.values() if content]
+
+
+def _effort(spec: Spec) -> int:
+    """Roughly how long its code is."""
+    return 0 if isinstance(spec, FillSpec) else len(spec.dataflow.values) * len(spec.nests[0].loops)
+
+
+def build_team(cpu: Cpu) -> tuple[bytes, bytes]:
     """The code that a team of threads runs between kernels: the caller's, and the workers'."""
-    share, serve = (image_of(text, target) for text in team_texts(target))
+    share, serve = (image_of(text, cpu) for text in team_texts(cpu))
     return share, serve
 
 
-def image_of(text: str, target: Cpu) -> bytes:
-    return link([object_file(text, target_machine(target))], ENTRY)
+def image_of(text: str, cpu: Cpu) -> bytes:
+    return link([object_file(text, target_machine(cpu))], ENTRY)
 
 
 def slots(buffers: Sequence[MemRef]) -> tuple[Slot, ...]:
-    return tuple(Slot(x.allocation.offset, x.dtype.name, x.shape) for x in buffers)
+    return tuple(Slot(x.dtype.name, x.shape) for x in buffers)

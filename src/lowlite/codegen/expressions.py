@@ -13,7 +13,7 @@ from lowlite.codegen.frame import Frame
 from lowlite.codegen.llvm.emitter import Pointer
 from lowlite.codegen.llvm.vector import Vector
 from lowlite.codegen.reduction import Reduction
-from lowlite.codegen.requantize import requantize
+from lowlite.codegen.requantize import rescale
 from lowlite.ir import Dimension, Node, Value, indexing
 from lowlite.ir.indexing import Position, broadcast_position, reshaped_position
 
@@ -73,39 +73,33 @@ class Expressions:
             case "bitcast":
                 bits = self.at(x, position)
                 return (bits.convert(np.uint8) if x.dtype == bool else bits).bitcast(value.dtype)
-            case "requantize":
-                return self._requantized(node, position, value.dtype)
-            case "lookup":
-                return self._looked_up(node["table"], x, position)
+            case "rescale":
+                return self._rescaled(node, position, value.dtype)
+            case "table_lookup":
+                return self._looked_up(node, position)
             case "reduce":
                 return self._reduced(node, position)
         return self.at(x, indexing.source_position(node, position, self.index))
 
     def _converted(self, x: Value, position: Position, dtype: np.dtype) -> Vector:
         """A quantized value that never reaches memory stays in 32-bit lanes."""
-        is_fused = x.node.primitive == "requantize" and x not in self.frame.kernel.inputs
+        is_fused = x.node.primitive == "rescale" and x not in self.frame.kernel.inputs
         if is_fused and x.dtype.itemsize < 4 <= dtype.itemsize:
-            return self._requantized(x.node, position, np.dtype(np.int32)).convert(dtype)
+            return self._rescaled(x.node, position, np.dtype(np.int32)).convert(dtype)
         return elementwise.convert(self.at(x, position), dtype)
 
-    def _looked_up(self, table: np.ndarray, x: Value, position: Position) -> Vector:
-        lowest = np.iinfo(x.dtype).min
-        if x.dtype.itemsize == 1 and table.dtype in (np.int8, np.uint8):
-            byte = self.at(x, position).bitcast(np.uint8)
-            if byte.lanes > 1 and (found := self.frame.isa.lookup(np.roll(table, lowest), byte)):
-                return found
-        index = self._converted(x, position, np.dtype(np.int32)) - lowest
-        entry = self.builder.symbol(index, 0, len(table) - 1)
-        return self.frame.load(self.frame.constant(table), (entry,))
+    def _looked_up(self, node: Node, position: Position) -> Vector:
+        x, table, *shuffled = node.operands
+        if shuffled and (byte := self.at(x, position).bitcast(np.uint8)).lanes > 1:
+            start = self.address(shuffled[0], (0,) * shuffled[0].rank)
+            if found := self.frame.isa.lookup(start, byte):
+                return found.bitcast(table.dtype)
+        index = self._converted(x, position, np.dtype(np.int32)) - np.iinfo(x.dtype).min
+        return self.at(table, (self.builder.symbol(index, 0, table.size - 1),))
 
-    def _requantized(self, node: Node, position: Position, dtype: np.dtype) -> Vector:
-        def read(array: np.ndarray) -> Vector:
-            array = np.asarray(array)
-            return self.frame.load(
-                self.frame.constant(array), broadcast_position(position, array.shape)
-            )
-
-        return requantize(node, self.at(node.operands[0], position), read, self.frame.isa, dtype)
+    def _rescaled(self, node: Node, position: Position, dtype: np.dtype) -> Vector:
+        x, *terms = (self.operand(x, position) for x in node.operands)
+        return rescale(node, x, dict(zip(node["names"], terms, strict=True)), self.frame.isa, dtype)
 
     def _reduced(self, node: Node, position: Position) -> Vector:
         (x,), axes = node.operands, node["axes"]

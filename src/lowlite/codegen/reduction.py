@@ -11,10 +11,10 @@ from lowlite import ir
 from lowlite.codegen import elementwise
 from lowlite.codegen.frame import Frame
 from lowlite.codegen.llvm.vector import Vector
+from lowlite.compiler.schedule.estimate import REDUCTION_REGISTERS
 from lowlite.ir.indexing import Position, unflatten
 
 LONGEST_UNROLLED = 9  # terms: a three-by-three pool
-REGISTERS = 4  # of independent totals, enough to hide the latency of an addition
 
 Term = Callable[[Position], Vector]
 
@@ -32,7 +32,7 @@ class Reduction:
 
     def across_lanes(self, sizes: Sequence[int]) -> Vector:
         """One result: lanes run along the last axes, and are combined at the end."""
-        most, split = self.frame.isa.machine.loop_lanes(REGISTERS), len(sizes) - 1
+        most, split = self.frame.isa.machine.loop_lanes(REDUCTION_REGISTERS), len(sizes) - 1
         while split and math.prod(sizes[split:]) < self.frame.isa.machine.loop_lanes(1):
             split -= 1
         outer, inner = sizes[:split], sizes[split:]

@@ -13,17 +13,16 @@ from lowlite.codegen.llvm.emitter import INDEX, Emitter, Pointer, module_text
 from lowlite.codegen.llvm.vector import Vector
 from lowlite.machines.cpus import Cpu
 from lowlite.runtime import team_layout as at
-from lowlite.runtime.artifact import ENTRY, TEAM_OFFSET
+from lowlite.runtime.artifact import ENTRY
 
 HELP = "lowlite_help"
 YIELDS_BEFORE_SLEEP = 16
 
 
-def emit_sharing(b: Emitter, arena: Pointer, constants: Pointer, task: str, pieces: int) -> None:
-    """Have the team run task(arena, constants, piece, all pieces), `pieces` to each thread."""
-    team = _address_in(b, arena, TEAM_OFFSET)
+def emit_sharing(b: Emitter, team: Pointer, task: str, table: Pointer, pieces: int) -> None:
+    """Have the team run task(table, piece, all pieces), `pieces` to each thread."""
     share = _address_in(b, team, at.SHARE_FUNCTION)
-    b.invoke(share, team, task, arena, constants, b.constant(pieces, INDEX))
+    b.invoke(share, team, task, table, b.constant(pieces, INDEX))
 
 
 def team_texts(target: Cpu) -> list[str]:
@@ -73,17 +72,17 @@ def _emit_help(b: Emitter, mode: FloatMode) -> None:
             left = b.fetch_subtract(b.offset(seat, at.UNCLAIMED), one)
             # The job is read only after the claim, which keeps it from ending and being replaced.
             with b.when(left > 0):
-                task, *memory = (_address_in(b, seat, i) for i in (at.TASK, at.ARENA, at.CONSTANTS))
+                task, table = (_address_in(b, seat, i) for i in (at.TASK, at.TABLE))
                 pieces = _field(b, seat, at.PIECES)
                 mode.write(b, _field(b, seat, at.FLOAT_MODE))
-                b.invoke(task, *memory, (number + 1) * pieces - left, size * pieces)
+                b.invoke(task, table, (number + 1) * pieces - left, size * pieces)
                 b.fetch_subtract(b.offset(team, at.UNFINISHED), one)
         visited.value += 1
 
 
 def _emit_share(b: Emitter, target: Cpu) -> None:
     team = b.parameter(is_read_only=False, is_exclusive=False)
-    job = {offset: b.integer_parameter() for offset in (at.TASK, at.ARENA, at.CONSTANTS, at.PIECES)}
+    job = {offset: b.integer_parameter() for offset in (at.TASK, at.TABLE, at.PIECES)}
     job[at.FLOAT_MODE] = float_mode(target.triple).read(b)
     size, zero = _field(b, team, at.SIZE), b.constant(0, INDEX)
     b.release(b.offset(team, at.UNFINISHED), size * job[at.PIECES])

@@ -54,8 +54,7 @@ def _emit_invoke(b: Emitter, host: HostLayout) -> None:
     context, node = (b.parameter(is_read_only=False, is_exclusive=False) for _ in range(2))
     call, tensors = follow(node, host.node_user_data), follow(context, host.context_tensors)
     copy_all(Call.inputs.offset, is_inward=True)
-    fields = Call.entry, Call.arena, Call.constants
-    entry, arena, constants = (follow(call, field.offset).name for field in fields)
-    status = b.effect(f"call i32 {entry}(ptr {arena}, ptr {constants})", _STATUS)
+    entry, table = (follow(call, field.offset).name for field in (Call.entry, Call.table))
+    status = b.effect(f"call i32 {entry}(ptr {table})", _STATUS)
     fail_when(status.differs(0), status)
     copy_all(Call.outputs.offset, is_inward=False)

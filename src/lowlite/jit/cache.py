@@ -23,7 +23,8 @@ from cachetools import LRUCache
 
 from lowlite.files import write_atomically
 from lowlite.model.elements import dtype_of
-from lowlite.runtime.artifact import ALIGNMENT
+from lowlite.runtime.pool import ALIGNMENT
+from lowlite.runtime.weights import Scattered
 from lowlite.system.cpu import cpu_identity
 from lowlite.system.forks import delaying_forks
 from lowlite.system.pages import map_file
@@ -91,8 +92,13 @@ class MemoryCache:
             return self._entries.get(key)
 
     def write(self, key: str, entry: object) -> None:
-        with delaying_forks(), self._lock, suppress(ValueError):  # which means too large
-            self._entries[key] = entry
+        if _size_of(entry) <= MAX_MEMORY_BYTES:
+            entry = _gathered(entry)
+            with delaying_forks(), self._lock:
+                self._entries[key] = entry
+
+    def holds(self, key: str) -> bool:
+        return self.read(key) is not None
 
 
 class DiskCache:
@@ -138,6 +144,9 @@ class DiskCache:
                 self._make_room(size)
                 write_atomically(self.folder / key, [header, *body], 0o600)
 
+    def holds(self, key: str) -> bool:
+        return os.path.exists(self.folder / key)
+
     def _make_room(self, size: int) -> None:
         """Drop the entries used longest ago, enough that the next few writes need not look."""
         self._bytes_until_trim -= max(size, _LEAST_CHARGE)
@@ -180,12 +189,27 @@ class _Arrays:
         self.size = offset + len(content)
         return offset
 
+    def add_scattered(self, content: Scattered) -> int:
+        start = self.add(b"")
+        for offset, piece in (*content.pieces, (content.size, b"")):
+            self.pieces += [bytes(start + offset - self.size), piece]
+            self.size = start + offset + len(piece)
+        return start
+
+
+def _gathered(item: Any) -> Any:
+    if type(item) is tuple:
+        return tuple(map(_gathered, item))
+    return item.gathered() if isinstance(item, Scattered) else item
+
 
 def _encode(item: Any, arrays: _Arrays) -> Any:
     if isinstance(item, tuple | list):
         return [_encode(part, arrays) for part in item]
     if isinstance(item, dict):
         return {"items": _encode(list(item.items()), arrays)}
+    if isinstance(item, Scattered):
+        return {"dtype": "uint8", "shape": [item.size], "offset": arrays.add_scattered(item)}
     if dataclasses.is_dataclass(item):
         fields = {field.name: getattr(item, field.name) for field in dataclasses.fields(item)}
         return {"record": type(item).__name__, "fields": _encode(fields, arrays)}
@@ -199,7 +223,7 @@ def _encode(item: Any, arrays: _Arrays) -> Any:
 
 def _size_of(entry: object) -> int:
     _encode(entry, arrays := _Arrays())
-    return max(arrays.size, _LEAST_CHARGE)
+    return arrays.size + 2**12
 
 
 def _aligned(size: int) -> int:
@@ -214,4 +238,18 @@ def _checksum(key: str, length: int, body: Iterable[Any]) -> int:
     return checksum
 
 
+Cache = DiskCache | MemoryCache
 IN_MEMORY = MemoryCache()
+
+
+class KernelCache:
+    """The object file of each kernel, by its symbol. Any model may use another's."""
+
+    def __init__(self, cache: Cache) -> None:
+        self._cache, self._stamp = cache, host_stamp()
+
+    def get(self, symbol: str) -> bytes | None:
+        return self._cache.read(digest(self._stamp, symbol))
+
+    def __setitem__(self, symbol: str, content: bytes) -> None:
+        self._cache.write(digest(self._stamp, symbol), content)

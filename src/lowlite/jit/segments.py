@@ -62,7 +62,7 @@ class Segment:
     question: str | None = None
     outputs: tuple[str, ...] = ()
     updates: dict[str, str] = field(default_factory=dict)  # where each state's new value is
-    # One native step does it all, and keeps the states named by `defaults` in its arena.
+    # One native step does it all, and updates the states named by `defaults` in place.
     is_whole: bool = False
 
     @property

@@ -11,12 +11,14 @@ import numpy as np
 
 from lowlite.errors import ExecutionError, InputError, ModelError, UnsupportedError
 from lowlite.jit.library import Library
+from lowlite.jit.loader import Loader
 from lowlite.jit.segments import Ready, Segment, Walk, input_name
+from lowlite.jit.state import State
 from lowlite.model import Tensor
 from lowlite.model.calls import entry_graphs
 from lowlite.model.format.mending import separate_results
 from lowlite.model.storage import blank, storage_dtype, variable_key
-from lowlite.runtime.executable import Executable
+from lowlite.runtime.instance import Instance
 from lowlite.runtime.memory import reporting_shortage
 from lowlite.system.forks import delaying_forks
 
@@ -25,35 +27,36 @@ if TYPE_CHECKING:
 
 Shape = tuple[int, ...]
 
+MANY_OPERATORS = 24  # enough to repay starting other processes
+
 
 class PreparationError(ModelError, ExecutionError):
     """The operators do not fit these shapes. LiteRT raises a RuntimeError for that."""
 
 
 class Session:
-    def __init__(self, library: Library, keep_all: bool = False) -> None:
-        self.library, self.source, self.keep_all = library, library.source, bool(keep_all)
-        self.model = self.source.model
+    def __init__(self, loader: Loader, keep_all: bool = False) -> None:
+        self.loader, self.source, self.keep_all = loader, loader.source, bool(keep_all)
+        self.model, self.state = self.source.model, State(loader.guard)
         separate_results(self.model)
-        library.has_loops = any(
-            op.op.endswith("WHILE") for graph in self.model.graphs for op in graph.operators
-        )
-        # By key. A state that a whole program last used is a view of that program's arena.
-        self.state: dict[str, np.ndarray] = {}
         self._runners: dict[int, Runner] = {}
         self._require_an_entry()
 
     def _require_an_entry(self) -> None:
         """Refuse a model of which nothing can run. A warm start finds the verdict in the cache."""
-        if self.library.cache.read(key := self.library.key("has an entry")):
+        if self.loader.cache.read(key := self.loader.key("has an entry")):
             return self.source.release_weights()
         with delaying_forks():
+            if sum(len(graph.operators) for graph in self.model.graphs) >= MANY_OPERATORS:
+                from lowlite.codegen.workers import start_workers
+
+                start_workers(["lowlite.codegen.rendering"])  # which import while this lowers
             from lowlite.lowering import require_supported
 
             for graph in entry_graphs(self.model):
                 with suppress(UnsupportedError):
                     require_supported(self.model, [graph])
-                    return self.library.cache.write(key, True)
+                    return self.loader.cache.write(key, True)
             require_supported(self.model, entry_graphs(self.model))
 
     def runner(self, graph: int) -> Runner:
@@ -61,10 +64,11 @@ class Session:
             self._runners[graph] = Runner(self, graph)
         return self._runners[graph]
 
-    def unbind(self) -> None:
-        """State is about to move or to be replaced, so every runner must look before it runs."""
-        for runner in self._runners.values():
-            runner.enter = None
+    def assign(self, values: Mapping[str, np.ndarray]) -> None:
+        """Set some of the state. If any has to move, every runner must bind it again."""
+        if not self.state.assign(values):
+            for runner in self._runners.values():
+                runner.enter = None
 
 
 class Runner:
@@ -74,10 +78,11 @@ class Runner:
         # Weak, so that a dropped interpreter frees its memory without waiting for the collector.
         self._session: Session = weakref.proxy(session)
         self._number, self.graph = number, session.model.graphs[number]
+        self._library = Library(session.loader)
         self.is_allocated = False
-        # While the program is whole and holds the state, this is all there is to a run.
+        # While the program is whole and bound to the state, this is all there is to a run.
         self.enter: Callable[[], int] | None = None
-        self._whole: tuple[Ready, Executable] | None = None
+        self._whole: tuple[Ready, Instance] | None = None
         self._resized: dict[Tensor, Shape] = {}
         self._derived: dict[int, Shape] = {}
         self._arrays: dict[Tensor, np.ndarray] = {}
@@ -121,7 +126,7 @@ class Runner:
                 f"Tensor {tensor.name!r} has no memory. Call allocate_tensors() first."
             )
         if tensor.is_variable:
-            return self._session.state[self._variables[tensor]]
+            return self._session.state.arrays[self._variables[tensor]]
         if tensor not in self._arrays:
             if not any(tensor in operator.outputs for operator in self.graph.operators):
                 raise ModelError(f"Nothing writes tensor {tensor.name!r}, so it has no value.")
@@ -133,9 +138,8 @@ class Runner:
 
     def reset_variables(self) -> None:
         """Variable tensors only. LiteRT never resets resource variables."""
-        self._session.unbind()
-        for tensor, key in self._variables.items():
-            self._session.state[key] = blank(tensor, self._resized.get(tensor, tensor.shape))
+        variables = self._variables.items()
+        self._session.assign({key: blank(x, self._resized.get(x, x.shape)) for x, key in variables})
 
     # Running
 
@@ -144,7 +148,7 @@ class Runner:
         if not self.is_allocated:
             with reporting_shortage():
                 self.reset_variables()
-                self._whole, self._arrays = None, {}
+                self._whole, self._arrays, self.enter = None, {}, None
                 try:
                     self._adopt(self._first_segment(self._key()))
                 except ExecutionError:
@@ -167,9 +171,8 @@ class Runner:
         if not self.is_allocated:
             raise ExecutionError("The model is not ready to run. Call allocate_tensors() first.")
         if self.enter is None:
-            self._session.unbind()
-            if not self._bind():
-                with reporting_shortage():
+            with reporting_shortage():
+                if not self._bind():
                     self._adopt(first := self._first_segment(key := self._key()))
                     if not self._bind():
                         return self._walk(key, first)
@@ -196,11 +199,13 @@ class Runner:
 
     def _key(self) -> str:
         session = self._session
-        held = sorted((key, array.dtype.str, array.shape) for key, array in session.state.items())
-        return session.library.key(session.keep_all, self._number, self._input_shapes(), held)
+        held = sorted(
+            (key, array.dtype.str, array.shape) for key, array in session.state.arrays.items()
+        )
+        return self._library.key(session.keep_all, self._number, self._input_shapes(), held)
 
     def _first_segment(self, key: str) -> Ready:
-        if ready := self._session.library.find(key):
+        if ready := self._library.find(key):
             return ready
         with self._tracing() as tracer:
             return tracer.start(key, self._input_shapes(), self._outputs)
@@ -214,9 +219,9 @@ class Runner:
             from lowlite.lowering import Context, require_supported
 
             require_supported(session.model, [self._number])
-            context = Context(session.model, session.library.exact, session.state)
+            context = Context(session.model, session.loader.exact, session.state.arrays)
             try:
-                yield Tracer(session.library, context, self._number)
+                yield Tracer(self._library, context, self._number)
             except ModelError as error:
                 raise PreparationError(*error.args) from None
 
@@ -227,9 +232,9 @@ class Runner:
         self._derived, self._whole = first.segment.shapes, None
         tensors = [*self.graph.inputs, *self._outputs]
         if first.segment.is_whole:
-            [executable] = first.actions
-            assert isinstance(executable, Executable)
-            self._whole, arrays = (first, executable), [*executable.inputs, *executable.outputs]
+            [instance] = first.actions
+            assert isinstance(instance, Instance)
+            self._whole, arrays = (first, instance), [*instance.inputs, *instance.outputs]
         else:
             shapes = {x: self.shape(index) for index, x in enumerate(self.graph.tensors)}
             arrays = [blank(tensor, shapes[tensor]) for tensor in tensors]
@@ -239,27 +244,22 @@ class Runner:
         self._arrays = dict(zip(tensors, arrays, strict=True))
 
     def _bind(self) -> bool:
-        """Move the state into the whole program's arena, if there is one and the state fits."""
+        """Bind the state to the whole program, if there is one and the state fits it."""
         if self._whole is None:
             return False
-        (segment, _), executable = self._whole
-        state = self._session.state
-        for key, slot in zip(segment.defaults, executable.states, strict=True):
-            value = state[key] if key in state else segment.first_value(key)
-            if (value.dtype, value.shape) != (slot.dtype, slot.shape):
-                return False
-            if value is not slot:
-                slot[...] = value
-                state[key] = slot
-        self.enter = executable.enter
-        return True
+        (segment, _), instance = self._whole
+        arrays = self._session.state.arrays_for(segment, instance.code.artifact.states)
+        if arrays is not None:
+            instance.bind_states(arrays)
+            self.enter = instance.enter
+        return arrays is not None
 
     def _walk(self, key: str, first: Ready) -> None:
         session = self._session
         inputs = {input_name(i): self._arrays[x] for i, x in enumerate(self.graph.inputs)}
-        walk = Walk(key, inputs | session.state)
+        walk = Walk(key, inputs | session.state.arrays)
         walk.follow(first)
-        while walk.end is None and (ready := session.library.find(walk.key)):
+        while walk.end is None and (ready := self._library.find(walk.key)):
             walk.follow(ready)
         if walk.end is None:
             with self._tracing() as tracer:
@@ -268,5 +268,5 @@ class Runner:
         # Copies, since a result may be a view of an input, of state or of the cache.
         for tensor, name in zip(self._outputs, walk.end.outputs, strict=True):
             self._arrays[tensor] = walk.arrays[name].copy()
-        session.state.update({key: walk.arrays[x].copy() for key, x in walk.end.updates.items()})
+        session.assign({key: walk.arrays[x].copy() for key, x in walk.end.updates.items()})
         self._derived = walk.end.shapes

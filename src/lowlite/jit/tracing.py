@@ -175,11 +175,11 @@ class Tracer:
     def _native(self, program: ir.Program) -> Native:
         """Code holds the names of nodes, for errors and profiles, so they count in its key.
 
-        Of first values it knows nothing. The graph counts because signatures cannot share an arena.
+        Of first values it knows nothing.
         """
         states = [replace(state, initial=np.zeros(())) for state in program.states]
         fingerprint = ir.fingerprint(replace(program, states=states))
-        key = self._library.key(fingerprint, list(_sources(program)), self._graph)
+        key = self._library.key(fingerprint, list(_sources(program)))
         self._programs[key] = program
         return Native(key)
 

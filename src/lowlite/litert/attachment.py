@@ -10,7 +10,7 @@ from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 from lowlite.errors import UnsupportedError
-from lowlite.jit.library import Library
+from lowlite.jit.loader import Loader
 from lowlite.jit.source import Source
 from lowlite.litert import abi, host
 from lowlite.litert.claims import Claim
@@ -54,7 +54,7 @@ class _Attachment:
 
     def __init__(self, source: Source, exact: bool, target: Target | None) -> None:
         self._source, self._exact, self._target = source, exact, target
-        self._library: Library | None = None
+        self._loader: Loader | None = None
         self._unseen = list(range(len(source.model.graphs)))
         self._numbers: dict[int, int] = {}  # of graphs, by the address of their context
         self._claims: dict[tuple[int, ...], Claim] = {}  # by graph and the nodes offered
@@ -85,8 +85,8 @@ class _Attachment:
             return
         if (key := (number, *offered)) not in self._claims:
             threads = max(context.recommended_threads, 1)
-            self._library = self._library or Library(self._source, self._exact, threads)
-            claim = Claim(self._library, number)
+            self._loader = self._loader or Loader(self._source, self._exact, threads)
+            claim = Claim(self._loader, number)
             claim.take(offered, partial(host.preview, context), is_choosy=self._target is None)
             self._warn_of([claim.refused[index] for index in offered if index in claim.refused])
             self._claims[key] = claim

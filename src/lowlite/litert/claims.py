@@ -7,9 +7,9 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from lowlite.jit.library import Library
-from lowlite.jit.segments import Native, Segment, Step
+from lowlite.jit.loader import Loader
 from lowlite.model import Tensor
-from lowlite.runtime.executable import Executable
+from lowlite.runtime.instance import Instance
 from lowlite.system.forks import delaying_forks
 
 if TYPE_CHECKING:
@@ -27,10 +27,10 @@ class Claim:
     wherever they are used. Each partition folds those that it needs, so that they stay constants.
     """
 
-    def __init__(self, library: Library, number: int) -> None:
-        self._library, self._number = library, number
-        self.graph = library.source.model.graphs[number]
-        self._key = library.key("delegate", number)
+    def __init__(self, loader: Loader, number: int) -> None:
+        self._loader, self._library, self._number = loader, Library(loader), number
+        self.graph = loader.source.model.graphs[number]
+        self._key = loader.key("delegate", number)
         self.nodes: list[int] = []
         self.refused: dict[int, str] = {}
         self._folded = self._find_folded()
@@ -54,25 +54,25 @@ class Claim:
             nodes -= refused.keys() | (self._downstream(dynamic) if is_choosy else set())
 
     def _survey(self, parts: list[list[int]]) -> tuple[dict[int, str], Sequence[int]]:
-        key = self._library.key(self._key, parts)
-        if (found := self._library.cache.read(key)) is None:
+        key = self._loader.key(self._key, parts)
+        if (found := self._loader.cache.read(key)) is None:
             with self._lowering() as context:
                 from lowlite.lowering.parts import survey
 
                 found = survey(context, self._number, parts)
-            self._library.cache.write(key, found)
+            self._loader.cache.write(key, found)
         else:
-            self._library.source.release_weights()
+            self._loader.source.release_weights()
         return found
 
     @contextmanager
     def _lowering(self) -> Iterator[Context]:
-        source = self._library.source
+        source = self._loader.source
         source.restore_weights()
         with delaying_forks():
             from lowlite.lowering import Context
 
-            yield Context(source.model, self._library.exact)
+            yield Context(source.model, self._loader.exact)
 
     def _downstream(self, nodes: Collection[int]) -> set[int]:
         """After a size that depends on data, every new size would be a compilation."""
@@ -135,20 +135,16 @@ class Claim:
             [x for x in outputs if x in seen or x not in self._folded],
         )
 
-    def executable(
+    def instance(
         self, nodes: Sequence[int], shapes: dict[Tensor, tuple[int, ...]], outputs: Sequence[Tensor]
-    ) -> Executable:
-        library, part = self._library, self._with_weights(nodes)
-        ends = [self.graph.tensors.index(x) for x in (*shapes, *outputs)]
-        key = library.key(self._key, part, ends, list(shapes.values()))
-        if (ready := library.find(key)) is None:
+    ) -> Instance:
+        part, ends = self._with_weights(nodes), map(self.graph.tensors.index, (*shapes, *outputs))
+        key = self._loader.key(self._key, part, list(ends), list(shapes.values()))
+        if (instance := self._library.instance(key)) is None:
             with self._lowering() as context:
                 from lowlite.lowering.parts import lower_part
 
                 program = lower_part(context, self._number, part, shapes, outputs)
-                code = library.key(key, "code")
-                segment = Segment((Step(Native(code), (), ()),), {}, {}, is_whole=True)
-                ready = library.add(key, segment, {code: program})
-        [executable] = ready.actions
-        assert isinstance(executable, Executable)
-        return executable
+                instance = self._library.instance(key, program)
+        assert instance
+        return instance

@@ -10,8 +10,8 @@ from lowlite.errors import ExecutionError
 from lowlite.jit.cache import cached
 from lowlite.litert import abi, host
 from lowlite.litert.claims import Claim
-from lowlite.runtime.executable import Executable
 from lowlite.runtime.image import Image
+from lowlite.runtime.instance import Instance
 from lowlite.runtime.trampoline_layout import MISFIT, Call, Copies, Copy, Fail, HostLayout
 
 _LAYOUT = HostLayout(
@@ -50,22 +50,22 @@ class Partition:
         """LiteRT asks for this before the first run, and whenever an input may have a new shape."""
         shapes = {x: (*abi.integers(context.tensors[i].dims),) for i, x in self._inputs.items()}
         if shapes != self._shapes:
-            self._bind(self._claim.executable(self._nodes, shapes, [*self._outputs.values()]))
+            self._bind(self._claim.instance(self._nodes, shapes, [*self._outputs.values()]))
             self._shapes = shapes
-        for index, slot in zip(self._outputs, self._executable.outputs, strict=True):
+        for index, slot in zip(self._outputs, self._instance.outputs, strict=True):
             host.resize(context, index, slot.shape)
 
-    def _bind(self, executable: Executable) -> None:
+    def _bind(self, instance: Instance) -> None:
         def fail(context: int, status: int) -> None:
             misfit = ExecutionError("A tensor has changed size. Call allocate_tensors() again.")
-            error = misfit if status == MISFIT else executable.failure(status)
+            error = misfit if status == MISFIT else instance.failure(status)
             host.report(abi.Context.from_address(context), error)
 
-        self._executable, call = executable, self.call
-        call.entry, call.arena, call.constants = executable.addresses
+        self._instance, call = instance, self.call
+        call.entry, call.table = instance.code.image.entry, instance.table.ctypes.data
         call.fail, call.memcpy = Fail(fail), cast(memmove, c_void_p)
-        call.inputs = _copies([*self._inputs], executable.inputs)
-        call.outputs = _copies([*self._outputs], executable.outputs)
+        call.inputs = _copies([*self._inputs], instance.inputs)
+        call.outputs = _copies([*self._outputs], instance.outputs)
 
 
 def _copies(tensors: Sequence[int], slots: Sequence[np.ndarray]) -> Copies:

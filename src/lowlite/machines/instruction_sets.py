@@ -1,5 +1,6 @@
 """The machine of each instruction set, by the name that a `Cpu` gives it."""
 
+import math
 from dataclasses import replace
 
 from lowlite.machines.costs import TYPICAL_COSTS
@@ -27,6 +28,8 @@ AVX2 = Machine(
     registers=16,
     fused_dots=frozenset({FLOAT_DOT}),
     costs=replace(TYPICAL_COSTS, byte_lookup=4.5),
+    table_bytes=16,
+    rounding_range=2**30,
 )
 AVX512 = replace(AVX2, vector_bytes=64, registers=32)
 
@@ -36,6 +39,8 @@ NEON = Machine(
     fused_dots=frozenset({FLOAT_DOT, WIDENING_DOT}),
     costs=replace(TYPICAL_COSTS, byte_lookup=3),
     multiplier_bytes=16,
+    table_bytes=64,
+    rounding_range=math.inf,  # the conversion saturates
 )
 NEON_DOT = _with_dots(NEON, SIGNED_BYTE_DOT)
 

@@ -1,22 +1,25 @@
-"""A compiled program as plain data, which can be cached and loaded without the compiler."""
+"""A compiled program as plain data, which can be cached and loaded without the compiler.
+
+Its entry is `int32 run(uint64 *table)`, which returns 0, STOPPED, or 1 + a failure's index. The
+code owns no memory. The table holds the four fields below, and then the address of each input,
+each output, each state and each pack of weights.
+"""
 
 from dataclasses import dataclass
 
-import numpy as np
+from lowlite.runtime.pool import Spans
 
-ALIGNMENT = 64  # of every buffer
-
-# int32 ENTRY(void *arena, const void *constants) returns 0, STOPPED, or 1 + a failure's index.
 ENTRY = "lowlite_run"
-STOPPED = -1  # a loop found the first int32 of the arena set
-TEAM_OFFSET = 8  # where the arena holds the address of a team of threads, for code that uses one
+STOPPED = -1  # a loop found the stop flag set
+
+FIELD_BYTES = 8
+STOP_FLAG, TEAM, SCRATCH, COUNTERS, FIRST_BINDING = range(5)
 
 
 @dataclass(frozen=True)
 class Slot:
-    """A dense array in the arena."""
+    """A dense array that the code is bound to."""
 
-    offset: int
     dtype: str
     shape: tuple[int, ...]
 
@@ -31,16 +34,13 @@ class KernelInfo:
 
 @dataclass(frozen=True)
 class Artifact:
-    code: bytes  # an image, or for export an object file
-    constants: np.ndarray  # uint8; like the arena, aligned to 64 bytes when it runs
-    arena_bytes: int
+    image: bytes
     inputs: tuple[Slot, ...]
     outputs: tuple[Slot, ...]
     states: tuple[Slot, ...]
+    packs: tuple[str, ...]  # by their keys
+    scratch_bytes: int
+    scratch_guards: Spans
     failures: tuple[str, ...]
-    kernels: tuple[KernelInfo, ...]
-    counters: Slot | None = None  # in a profiling build, each kernel's ticks and calls
-    # In a guarded build, the offsets and lengths that no code may touch.
-    arena_guards: tuple[tuple[int, int], ...] = ()
-    constant_guards: tuple[tuple[int, int], ...] = ()
-    uses_team: bool = False
+    kernels: tuple[KernelInfo, ...]  # in a profiling build, which counts their ticks and calls
+    uses_team: bool

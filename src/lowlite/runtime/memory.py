@@ -1,23 +1,14 @@
-"""Memory straight from the system: arenas, and their guard pages."""
+"""Memory that generated code may use: aligned, and with guard pages where they are wanted."""
 
-import os
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 import numpy as np
 
-from lowlite import system
-from lowlite.errors import InputError, UnsupportedError
-from lowlite.runtime.artifact import ALIGNMENT
+from lowlite.errors import UnsupportedError
+from lowlite.runtime.pool import ALIGNMENT, Pool
 from lowlite.system.pages import blank_pages, protect_pages
-
-
-def guard_mode() -> str:
-    """Which side of every buffer touches a protected page: "start", "end" or neither."""
-    mode = os.environ.get("LOWLITE_GUARD", "")
-    if mode not in ("", "start", "end") or (mode and not system.IS_POSIX):
-        raise InputError(f"LOWLITE_GUARD is {mode!r}. It takes start or end, on Linux and macOS.")
-    return mode
 
 
 def aligned_zeros(size: int, guards: Sequence[tuple[int, int]] = ()) -> np.ndarray:
@@ -32,14 +23,12 @@ def aligned_zeros(size: int, guards: Sequence[tuple[int, int]] = ()) -> np.ndarr
     return memory
 
 
-def aligned(content: np.ndarray, guards: Sequence[tuple[int, int]]) -> np.ndarray:
-    """The same bytes, copied only if they have to be."""
-    if not guards and not content.ctypes.data % ALIGNMENT:
-        return content
-    memory, start = aligned_zeros(content.size, guards), 0
-    for offset, length in (*guards, (content.size, 0)):
-        memory[start:offset], start = content[start:offset], offset + length
-    return memory
+def bindable_zeros(dtype: np.dtype, shape: Sequence[int], guard: str) -> np.ndarray:
+    """An array that can be an input, an output or a state."""
+    pool, size = Pool(guard), math.prod(shape) * dtype.itemsize
+    offset = pool.reserve(size)
+    memory = aligned_zeros(pool.size, pool.protected)
+    return memory[offset : offset + size].view(dtype).reshape(shape)
 
 
 @contextmanager

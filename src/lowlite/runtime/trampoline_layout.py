@@ -9,7 +9,7 @@ Fail = CFUNCTYPE(None, c_void_p, c_int32)  # takes LiteRT's context and the stat
 
 
 class Copy(Structure):
-    """One of LiteRT's tensors, by index, and its place in the arena."""
+    """One of LiteRT's tensors, by index, and the array that the code is bound to."""
 
     _fields_ = (("tensor", c_int64), ("address", c_void_p), ("size", c_int64))
 
@@ -23,8 +23,7 @@ class Call(Structure):
 
     _fields_ = (
         ("entry", c_void_p),
-        ("arena", c_void_p),
-        ("constants", c_void_p),
+        ("table", c_void_p),
         ("fail", Fail),
         ("memcpy", c_void_p),
         ("inputs", Copies),

@@ -1,11 +1,9 @@
 """AArch64's NEON: alone, with the dot product extension, or with i8mm as well."""
 
-import math
-
 import numpy as np
 
 from lowlite.codegen.isa.portable import InstructionSet
-from lowlite.codegen.llvm.emitter import Emitter
+from lowlite.codegen.llvm.emitter import Emitter, Pointer
 from lowlite.codegen.llvm.vector import Vector, join
 from lowlite.machines.description import (
     BYTE_DOT,
@@ -25,7 +23,6 @@ REGISTER_BYTES = 16
 
 class Neon(InstructionSet):
     pauses_before_sleep = 16_000
-    rounding_range = math.inf  # the conversion saturates
     has_rounding = True
 
     def pause(self, builder: Emitter) -> None:
@@ -47,13 +44,14 @@ class Neon(InstructionSet):
     def multiply_high(self, x: Vector, y: Vector) -> Vector:
         return _by_register("sqrdmulh.v4i32", x.dtype, 4, *x.matched(y))
 
-    def lookup(self, table: np.ndarray, index: Vector) -> Vector | None:
+    def lookup(self, table: Pointer, index: Vector) -> Vector | None:
         """`tbl` reads 64 entries, and gives 0 for an index beyond them."""
-        b, quarters = index.builder, table.view(np.uint8).reshape(4, 4, REGISTER_BYTES)
+        b, size = index.builder, REGISTER_BYTES
+        rows = [b.load(b.offset(table, at), index.dtype, size) for at in range(0, 256, size)]
 
         def answer(i: int, part: Vector) -> Vector:
-            arguments = [*(b.constant(row, np.uint8) for row in quarters[i]), part - 64 * i]
-            return b.call("llvm.aarch64.neon.tbl4.v16i8", arguments, table.dtype, REGISTER_BYTES)
+            arguments = [*rows[4 * i : 4 * i + 4], part - 64 * i]
+            return b.call("llvm.aarch64.neon.tbl4.v16i8", arguments, index.dtype, size)
 
         answers = ([answer(i, part) for i in range(4)] for part in index.parts(REGISTER_BYTES))
         return join([sum(rest, first) for first, *rest in answers]).part(0, index.lanes)

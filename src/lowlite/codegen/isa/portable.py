@@ -5,7 +5,7 @@ from functools import cache
 import numpy as np
 from numpy.typing import DTypeLike
 
-from lowlite.codegen.llvm.emitter import Emitter
+from lowlite.codegen.llvm.emitter import Emitter, Pointer
 from lowlite.codegen.llvm.vector import Vector
 from lowlite.codegen.maths.rounding import nearest
 from lowlite.machines.description import FLOAT_DOT, Dot, Machine
@@ -24,7 +24,6 @@ def _limits(dtype: DTypeLike) -> tuple[int, int]:
 class InstructionSet:
     tick_counter = "llvm.readsteadycounter"
     pauses_before_sleep = 400_000  # a few hundred microseconds
-    rounding_range: float = 2**22  # how large a float `round_to_integer` takes
     has_rounding = False  # whether floor, ceil and rint are instructions
     has_float64_root = True
 
@@ -56,8 +55,8 @@ class InstructionSet:
         # Only the low 32 bits are kept, so a logical shift serves; AVX2 has no other for 64 bits.
         return ((product + 2**30).bitcast(np.uint64) >> 31).convert(np.int32)
 
-    def lookup(self, table: np.ndarray, index: Vector) -> Vector | None:
-        """table[index] for 256 one-byte entries, or None where that is best done lane by lane."""
+    def lookup(self, table: Pointer, index: Vector) -> Vector | None:
+        """Of bytes, in a table from `schedule.operands`. None where that is best done by lanes."""
         return None
 
     def narrow(self, x: Vector, offset: int, low: int, high: int, dtype: np.dtype) -> Vector:

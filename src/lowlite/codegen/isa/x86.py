@@ -7,7 +7,7 @@ from typing import TypeVar
 import numpy as np
 
 from lowlite.codegen.isa.portable import InstructionSet
-from lowlite.codegen.llvm.emitter import Emitter
+from lowlite.codegen.llvm.emitter import Emitter, Pointer
 from lowlite.codegen.llvm.vector import Vector, join
 from lowlite.ir.dimensions import round_up
 from lowlite.machines.description import BYTE_DOT, FLOAT_DOT, SEGMENT_BYTES, Dot
@@ -22,6 +22,8 @@ PACKS: dict[type, dict[int, str]] = {
     np.uint8: {16: "sse2.packuswb.128", 32: "avx2.packuswb", 64: "avx512.packuswb.512"},
 }
 
+WIDEST_BYTES = 64
+
 T = TypeVar("T")
 INT16, UINT16 = np.dtype(np.int16), np.dtype(np.uint16)
 
@@ -29,7 +31,6 @@ INT16, UINT16 = np.dtype(np.int16), np.dtype(np.uint16)
 class X86(InstructionSet):
     tick_counter = "llvm.readcyclecounter"
     pauses_before_sleep = 16_000
-    rounding_range = 2**30
     has_rounding = True
 
     def instruction(self, name: str, dtype: np.dtype, *arguments: Vector) -> Vector:
@@ -64,7 +65,7 @@ class X86(InstructionSet):
         even, odd = (even.bitcast(np.uint64) >> 31).bitcast(np.int32), (odd << 1).bitcast(np.int32)
         return even.shuffle((i + i % 2 * even.lanes for i in range(even.lanes)), odd)
 
-    def lookup(self, table: np.ndarray, index: Vector) -> Vector | None:
+    def lookup(self, table: Pointer, index: Vector) -> Vector | None:
         """`pshufb` reads a row of 16 entries, and gives 0 for a negative index.
 
         So with 16 taken off the index for each row, exactly the rows up to the wanted one answer.
@@ -75,19 +76,19 @@ class X86(InstructionSet):
             return None
         lanes = max(1 << (index.lanes - 1).bit_length(), SEGMENT_BYTES)
         size, low = min(2 * lanes, self.machine.vector_bytes), (index & 127).part(0, lanes)
-        rows = np.diff(table.view(np.uint8).reshape(2, 8, 16), axis=1, prepend=np.uint8(0))
-        entries = np.tile(rows.swapaxes(0, 1), lanes // SEGMENT_BYTES).reshape(8, -1, size)
-
-        def answer(row: np.ndarray, part: Vector) -> Vector:
-            known = part.builder.constant(row, np.uint8)
-            return self.instruction(SHUFFLE_BYTES[size], part.dtype, known, part)
-
+        b, middle = index.builder, WIDEST_BYTES
         halves = []
         for i, part in enumerate(join([low, low]).parts(size)):
-            answers = [answer(row[i], part - 16 * r) for r, row in enumerate(entries)]
+            # A row is many copies of the first half's, and then as many of the second half's.
+            start = middle - lanes + i * size if lanes <= middle else i * size // lanes * middle
+            rows = (
+                b.load(b.offset(table, 2 * middle * r + start), part.dtype, size) for r in range(8)
+            )
+            shuffles = ((row, part - 16 * r) for r, row in enumerate(rows))
+            answers = [self.instruction(SHUFFLE_BYTES[size], part.dtype, *x) for x in shuffles]
             halves.append(sum(answers[1:], answers[0]))
         first, second = (half.part(0, index.lanes) for half in join(halves).parts(lanes))
-        return (index < 128).select(first, second).bitcast(table.dtype)
+        return (index < 128).select(first, second)
 
     def narrow(self, x: Vector, offset: int, low: int, high: int, dtype: np.dtype) -> Vector:
         """Saturating packs halve the registers first, so that the clamp has fewer to work on."""

@@ -1,1 +1,1 @@
-"""One loop nest for each kind of kernel."""
+"""The loop nests, each rendered from its spec."""

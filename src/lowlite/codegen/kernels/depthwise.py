@@ -15,12 +15,10 @@ from lowlite.ir.indexing import Position
 
 def emit_depthwise(frame: Frame, node: Node) -> None:
     tile: DepthwiseTile = node["tile"]
-    b, (images, height, width, channels) = frame.builder, tile.layer.shape
+    (nest,), (_, _, width, channels) = frame.spec.nests, tile.layer.shape
     lanes = min(channels * tile.fold, tile.block)
-    with (
-        b.tiles([images, height], width, tile.pixels, frame.share) as (image, row, column),
-        b.loop(len(tile.channels)) as block,
-    ):
+    with frame.loops(nest.loops) as (image, row, i, block):
+        column = smaller(i * tile.pixels, width - tile.pixels)  # the last moves back to fit
         _emit_tile(frame, node, (image, row, column), block, lanes)
 
 

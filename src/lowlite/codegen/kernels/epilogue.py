@@ -9,16 +9,8 @@ from lowlite.codegen.expressions import Expressions
 from lowlite.codegen.frame import Frame
 from lowlite.codegen.llvm.emitter import Emitter, Pointer
 from lowlite.codegen.llvm.vector import Vector, join
-from lowlite.compiler.schedule.costs import cycles_per_register
 from lowlite.ir import Dimension, Node, bounds
 from lowlite.ir.indexing import Position, reshaped_position
-from lowlite.machines.description import Machine
-
-# A longer chain is emitted once, in a loop over the tile's pixels. Parking the accumulators on the
-# stack then costs little beside it, frees registers for its constants, and saves compile time.
-LONGEST_UNROLLED_CYCLES = 2.5
-INTEGER_ARITHMETIC = {"add", "subtract", "multiply", "shift_left", "minimum", "maximum"}
-INTEGER_ARITHMETIC |= {"convert", "recode", "requantize", "reshape"}
 
 
 def starting_totals(
@@ -48,8 +40,8 @@ def emit_epilogue(
     Lanes that `order` marks -1 hold nothing. With `may_overhang`, pixels can lie past the edge of
     the image, and those are dropped.
     """
-    b, machine = frame.builder, frame.isa.machine
-    chain = [node for node in frame.kernel.nodes if node is not anchor]
+    b, style = frame.builder, frame.spec.epilogue
+    is_limited = not frame.isa.machine.has_partial_vectors
 
     def finish(registers: Sequence[Vector], at: Position) -> None:
         with ExitStack() as conditions:
@@ -58,15 +50,13 @@ def emit_epilogue(
                     conditions.enter_context(b.when(b.index(i) < size))
             _finish_pixel(frame, anchor, registers, at, first, order)
 
-    is_short = len(totals) == 1 or cycles_per_register(chain, machine) <= LONGEST_UNROLLED_CYCLES
-    if is_short and machine.has_partial_vectors:
+    if style == "unrolled" or (len(totals) == 1 and not is_limited):
         for number, registers in enumerate(totals):
             finish(registers, pixel(number))
         return
     parked = _Parked(b, totals)
     with b.loop(len(totals)) as row:
-        fits = (order >= 0).all() and all(_is_plain_arithmetic(node, machine) for node in chain)
-        if not (machine.has_partial_vectors or fits):
+        if style == "lane by lane" or (is_limited and (order < 0).any()):
             _finish_lane_by_lane(frame, anchor, parked, row, pixel(row), first, order)
         else:
             finish(parked.registers(row), pixel(row))
@@ -103,20 +93,12 @@ def _finish_lane_by_lane(
 ) -> None:
     """For a machine whose vectors cannot do what the chain asks."""
     b, depth = frame.builder, anchor.result.shape[-1]
-    lanes = np.argsort(order)[(order < 0).sum() :].astype(np.int32)  # of each channel
-    with b.loop(len(lanes)) as channel:
-        lane = b.symbol(frame.load(frame.constant(lanes), (channel,)), 0, len(order) - 1)
-        total = b.load(parked.address(row, lane), parked.dtype)
+    channels = order[order >= 0]
+    assert (channels == np.arange(len(channels))).all(), "its one segment leaves them in order"
+    with b.loop(len(channels)) as channel:
+        total = b.load(parked.address(row, channel), parked.dtype)
         at = (*pixel[:-1], pixel[-1] + channel // depth)
         _finish_pixel(frame, anchor, [total], at, first + channel % depth, np.zeros(1, int))
-
-
-def _is_plain_arithmetic(node: Node, machine: Machine) -> bool:
-    """On types that its registers hold, with no division and no lookup."""
-    if node.primitive == "requantize" and node["rounding"] != "twice":
-        return False
-    fits = all(x.dtype in machine.vector_types for x in (*node.operands, node.result))
-    return fits and node.primitive in INTEGER_ARITHMETIC
 
 
 def _finish_pixel(

@@ -8,36 +8,18 @@ import numpy as np
 
 from lowlite.codegen.frame import Frame
 from lowlite.codegen.kernels.epilogue import emit_epilogue
-from lowlite.codegen.kernels.register_tile import RegisterTile, block_bytes
-from lowlite.codegen.llvm.emitter import FAIR_COUNT
+from lowlite.codegen.kernels.register_tile import RegisterTile
 from lowlite.codegen.llvm.vector import any_not_finite
-from lowlite.compiler.select.tiles import ProductTile, Sweep, choose_sweep
+from lowlite.compiler.schedule.nests import ProductNest
+from lowlite.compiler.select.tiles import ProductTile, Sweep
 from lowlite.ir import Dimension, Node, ceiling_divide, smaller
-from lowlite.ir.indexing import Position, flatten, unflatten
+from lowlite.ir.indexing import Position, unflatten
 
 
 def emit_product(frame: Frame, node: Node) -> None:
-    """For each panel of weights that fits the cache, for each tile of pixels, for each block."""
-    tile: ProductTile = node["tile"]
-    buffers = [frame.kernel.stores[0].buffer, *frame.kernel.inputs.values()]
-    is_evenly_spaced = tile.layer.is_pointwise and all(x.is_dense for x in buffers)
-    sweep = choose_sweep(tile, is_evenly_spaced, frame.isa.machine)
-
-    fitting = frame.isa.machine.cache_bytes // 4 // block_bytes(node.operands[1])
-    if frame.share and sweep.tiles < FAIR_COUNT and tile.pixels < tile.layer.shape[3]:
-        fitting = 1  # with few pixels, threads divide the weights instead
-    blocks, rest = divmod(tile.layer.outputs, tile.block)
-    panel = max((n for n in range(1, min(fitting, blocks) + 1) if blocks % n == 0), default=1)
-    # Groups whose weights all fit share a panel, so that the pixels are passed over only once.
-    groups = tile.layer.groups if math.prod(node.operands[1].shape[1:3]) <= fitting else 1
-
-    product = _Product(frame, node, tile, sweep, panel, groups)
-    if blocks <= panel:
-        product.emit_panels(1, blocks, rest)
-    else:
-        product.emit_panels(blocks // panel, panel, 0)
-        if rest:
-            product.emit_panels(1, 0, rest)
+    for nest in frame.spec.nests:
+        assert isinstance(nest, ProductNest)
+        _Product(frame, node, node["tile"], nest).emit()
 
 
 @dataclass(frozen=True)
@@ -45,27 +27,26 @@ class _Product:
     frame: Frame
     node: Node
     tile: ProductTile
-    sweep: Sweep
-    panel_blocks: int
-    panel_groups: int
+    nest: ProductNest
 
-    def emit_panels(self, panels: int, blocks: int, rest: int) -> None:
-        """Each panel has `blocks` whole blocks, then the layer's last `rest` channels."""
-        b, tile, sweep = self.frame.builder, self.tile, self.sweep
-        outer = [tile.batches, tile.layer.groups // self.panel_groups, panels]
-        along = [sweep.lines, sweep.tiles // sweep.lines]
-        with (
-            b.loops(outer + along, self.frame.share) as (batch, outer_group, panel, line, i),
-            b.loop(self.panel_groups) as inner_group,
-        ):
+    @property
+    def sweep(self) -> Sweep:
+        return self.nest.sweep
+
+    def emit(self) -> None:
+        tile, nest, sweep = self.tile, self.nest, self.sweep
+        with self.frame.loops(nest.loops) as (batch, outer_group, panel, line, i, inner_group):
             start = line * sweep.line + smaller(i * sweep.rows, sweep.line - sweep.rows)
-            first, turn = batch * tile.pixels + start, flatten((line, i), along)
-            group, last = outer_group + inner_group, tile.layer.outputs // tile.block
-            if blocks:
-                with b.loop(blocks) as block:
-                    self._emit_tile(first, turn, (batch, group, panel * blocks + block), tile.block)
-            if rest:
-                self._emit_tile(first, turn, (batch, group, last), rest)
+            first, group = batch * tile.pixels + start, outer_group + inner_group
+            turn = line * (sweep.tiles // sweep.lines) + i
+            if nest.blocks:
+                with self.frame.builder.loop(nest.blocks) as block:
+                    self._emit_tile(
+                        first, turn, (batch, group, panel * nest.blocks + block), tile.block
+                    )
+            if nest.rest:
+                last = tile.layer.outputs // tile.block
+                self._emit_tile(first, turn, (batch, group, last), nest.rest)
 
     def _emit_tile(self, first: Dimension, turn: Dimension, block: Position, channels: int) -> None:
         """The first `channels` outputs of a block, for its `turn`th tile, at pixel `first`."""
@@ -77,7 +58,14 @@ class _Product:
 
         pixels = [pixel(row) for row in range(self.sweep.rows)]
         registers = RegisterTile(
-            self.frame, self.node, pixels, block, vectors, turn, self.sweep.tiles, self.panel_blocks
+            self.frame,
+            self.node,
+            pixels,
+            block,
+            vectors,
+            turn,
+            self.sweep.tiles,
+            self.nest.panel_blocks,
         )
         totals, fold = registers.totals(), self._fold(vectors)
         folded = [list(chain(*totals[i : i + fold])) for i in range(0, len(totals), fold)]

@@ -9,18 +9,15 @@ from lowlite.codegen.expressions import Expressions
 from lowlite.codegen.frame import Frame
 from lowlite.codegen.kernels.epilogue import starting_totals
 from lowlite.codegen.llvm.vector import Vector, join
+from lowlite.compiler.schedule.nests import block_bytes
 from lowlite.compiler.select.gaps import GAP
 from lowlite.compiler.select.tiles import ProductTile
-from lowlite.ir import Dimension, Node, Value, ceiling_divide
+from lowlite.ir import Dimension, Node, ceiling_divide
 from lowlite.ir.indexing import Position, flatten
 
 MOST_PREFETCHING_TILES = 64  # with more, the first one's wait hardly counts
 
 Totals = list[list[Vector]]  # [pixel][register of channels]
-
-
-def block_bytes(weights: Value) -> int:
-    return math.prod(weights.shape[3:]) * weights.dtype.itemsize
 
 
 @dataclass(frozen=True)

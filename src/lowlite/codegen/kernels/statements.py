@@ -1,4 +1,4 @@
-"""Primitives that change an array step by step: updates, scatters, scans and sorts."""
+"""Primitives that change an array step by step: scatters, scans and sorts."""
 
 import math
 
@@ -8,22 +8,10 @@ from lowlite import ir
 from lowlite.codegen import elementwise
 from lowlite.codegen.expressions import Expressions
 from lowlite.codegen.frame import Frame
-from lowlite.codegen.kernels.general import emit_loops
 from lowlite.codegen.llvm.emitter import INDEX
 from lowlite.codegen.llvm.vector import Vector
-from lowlite.compiler.schedule.steps import Store
+from lowlite.ir import Node
 from lowlite.ir.indexing import Position
-
-
-def emit_update_slice(frame: Frame, store: Store) -> None:
-    x, update, *starts = store.value.node.operands
-
-    def body(values: Expressions, position: Position) -> None:
-        corner = values.window_start(x, starts, update.shape)
-        target = tuple(start + i for start, i in zip(corner, position, strict=True))
-        values.frame.store(store.buffer, target, values.at(update, position))
-
-    emit_loops(frame, update.shape, update.dtype.itemsize, body)
 
 
 def _row_lanes(frame: Frame, row: tuple[int, ...]) -> int:
@@ -40,11 +28,11 @@ def _with_lanes(frame: Frame, position: Position, row: tuple[int, ...]) -> Posit
     return (*position[:-1], position[-1] * lanes + frame.lanes(lanes)) if row else ()
 
 
-def emit_scatter(frame: Frame, store: Store) -> None:
-    node, b, values = store.value.node, frame.builder, Expressions(frame)
+def emit_scatter(frame: Frame, node: Node) -> None:
+    (store,), b, values = frame.kernel.stores, frame.builder, Expressions(frame)
     x, updates, *indices = node.operands
     row = x.shape[len(indices) :]
-    with b.loops(updates.shape[: updates.rank - len(row)]) as position:
+    with frame.loops(frame.spec.nests[0].loops) as position:
         chosen = [values.operand(index, position).convert(INDEX) for index in indices]
         inside = b.constant(True, bool)
         for i, size in zip(chosen, x.shape, strict=False):
@@ -61,12 +49,12 @@ def emit_scatter(frame: Frame, store: Store) -> None:
             frame.store(store.buffer, target, new)
 
 
-def emit_scan(frame: Frame, store: Store) -> None:
-    node, b = store.value.node, frame.builder
+def emit_scan(frame: Frame, node: Node) -> None:
+    (store,), b = frame.kernel.stores, frame.builder
     (x,), axis, combiner = node.operands, node["axis"], node["combiner"]
     row = x.shape[axis + 1 :]
     dtype = np.dtype(np.float32) if elementwise.is_half(x.dtype) else x.dtype
-    with b.loops(x.shape[:axis]) as before, b.loops(_in_lanes(frame, row)) as after:
+    with frame.loops(frame.spec.nests[0].loops) as before, b.loops(_in_lanes(frame, row)) as after:
         total = b.variable(
             b.constant(ir.identity_of(combiner, dtype), dtype, _row_lanes(frame, row))
         )
@@ -77,11 +65,11 @@ def emit_scan(frame: Frame, store: Store) -> None:
             frame.store(store.buffer, position, elementwise.convert(total.value, x.dtype))
 
 
-def emit_argsort(frame: Frame, store: Store) -> None:
+def emit_argsort(frame: Frame, node: Node) -> None:
     """Heapsort, which needs no second buffer. Breaking ties by index makes it stable."""
-    node, b, values = store.value.node, frame.builder, Expressions(frame)
+    (store,), b, values = frame.kernel.stores, frame.builder, Expressions(frame)
     (x,), length = node.operands, store.value.shape[-1]
-    with b.loops(x.shape[:-1]) as row:
+    with frame.loops(frame.spec.nests[0].loops) as row:
 
         def place(slot: Vector) -> Position:
             return (*row, b.symbol(slot, 0, length - 1))

@@ -1,6 +1,5 @@
 """The transforms on either side of Winograd's products, with channels in the lanes."""
 
-import math
 from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
@@ -9,8 +8,9 @@ from lowlite.codegen.expressions import Expressions
 from lowlite.codegen.frame import Frame
 from lowlite.codegen.kernels.epilogue import emit_epilogue
 from lowlite.codegen.llvm.vector import Vector, any_not_finite, lane_sums
+from lowlite.compiler.schedule.nests import PatchNest, patches_of
 from lowlite.compiler.select.primitives import WINOGRAD_SCALES
-from lowlite.ir import Dimension, Node, ceiling_divide
+from lowlite.ir import Dimension, Node, ceiling_divide, smaller
 from lowlite.ir.indexing import Position, flatten, unflatten
 
 Line = Sequence[Vector]
@@ -61,19 +61,18 @@ def _on_both_axes(
 
 
 def emit_winograd_inputs(frame: Frame, node: Node) -> None:
-    (x, *gains), b = node.operands, frame.builder
-    patches, channels = _patches(node), x.shape[3]
-    lanes = min(channels, frame.isa.machine.vector_bytes // x.dtype.itemsize)
+    (x, *gains), b, nest = node.operands, frame.builder, _nest_of(frame)
+    channels, lanes = x.shape[3], nest.lanes
     if not gains:
-        with b.tiles(patches, channels, lanes, frame.share) as (image, row, column, first):
-            _transform_inputs(frame, node, (image, row, column), first + frame.lanes(lanes))
+        with frame.loops(nest.loops) as (image, row, column, block):
+            channel = _first_channel(block, lanes, channels) + frame.lanes(lanes)
+            _transform_inputs(frame, node, (image, row, column), channel)
         return
-    # The verdict on a patch takes all of its channels, so threads divide only the patches.
-    with b.loop(math.prod(patches), frame.share) as number:
-        patch = unflatten(number, patches)
+    with frame.loops(nest.loops[:1]) as (number,):
+        patch = unflatten(number, patches_of(node))
         energies = [b.variable(b.constant(0, x.dtype, lanes)) for _ in range(RIM + 1)]
-        with b.tiles([], channels, lanes) as (first,):
-            channel = first + frame.lanes(lanes)
+        with frame.loops(nest.loops[1:]) as (block,):
+            channel = _first_channel(block, lanes, channels) + frame.lanes(lanes)
             gain = Expressions(frame).at(gains[0], (channel,))
             squares = _transform_inputs(frame, node, patch, channel)
             for energy, part in zip(energies, squares, strict=True):
@@ -83,9 +82,15 @@ def emit_winograd_inputs(frame: Frame, node: Node) -> None:
             frame.store(frame.kernel.stores[0].buffer, at, b.constant(np.nan, x.dtype))
 
 
-def _patches(node: Node) -> tuple[int, int, int]:
-    images, height, width, _ = node["shape"]
-    return images, ceiling_divide(height, node["side"]), ceiling_divide(width, node["side"])
+def _nest_of(frame: Frame) -> PatchNest:
+    (nest,) = frame.spec.nests
+    assert isinstance(nest, PatchNest)
+    return nest
+
+
+def _first_channel(block: Dimension, lanes: int, channels: int) -> Dimension:
+    """The last block moves back to fit, and so repeats a little work."""
+    return smaller(block * lanes, channels - lanes)
 
 
 def _transform_inputs(
@@ -103,7 +108,7 @@ def _transform_inputs(
             squares[i] = value.multiply_add(value, squares[i]) if i in squares else value * value
         return value
 
-    number = flatten(patch, _patches(node))
+    number = flatten(patch, patches_of(node))
     for point, result in enumerate(_on_both_axes(_times_b, seen, side + 2)):
         frame.store(store.buffer, (0, 0, number, point * x.shape[3] + channel), result)
     return [squares[i] for i in sorted(squares)]
@@ -124,10 +129,10 @@ def _is_uneven(node: Node, patch: Position, energies: list[Vector]) -> Vector:
 
 def emit_winograd_outputs(frame: Frame, node: Node) -> None:
     (products, *direct), side, b = node.operands, node["side"], frame.builder
-    patches, channels = _patches(node), node["shape"][3]
-    # Integers are narrowed two registers at a time.
-    lanes = min(channels, frame.isa.machine.lanes * (1 if products.dtype.kind == "f" else 2))
-    with b.tiles(patches, channels, lanes, frame.share) as (image, row, column, first):
+    patches, channels = patches_of(node), node["shape"][3]
+    lanes = (nest := _nest_of(frame)).lanes
+    with frame.loops(nest.loops) as (image, row, column, block):
+        first = _first_channel(block, lanes, channels)
         values, patch = Expressions(frame), flatten((image, row, column), patches)
 
         def product(down: int, across: int) -> Vector:

@@ -16,11 +16,10 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from lowlite.codegen.llvm.vector import BOOL, Vector, element_type, literal, vector_type
-from lowlite.ir import Dimension, Expression, bounds, ceiling_divide, smaller, symbol
+from lowlite.ir import Dimension, Expression, bounds, ceiling_divide, symbol
 from lowlite.ir.dimensions import LARGEST, Atom, Quotient, Symbol, terms_of
 
 INDEX = np.dtype(np.int64)
-FAIR_COUNT = 14  # iterations enough to divide about evenly among a few threads
 MAY_TRAP = ("sdiv", "srem")
 RARELY = ', !prof !{!"branch_weights", i32 1, i32 1000000}'
 T = TypeVar("T")
@@ -309,24 +308,10 @@ class Emitter:
                 self._branch(following.differs(end), top, after, after)
 
     @contextmanager
-    def loops(self, counts: Sequence[int], share: Share | None = None) -> Iterator[tuple[Any, ...]]:
-        """One loop within another. A share is taken of the outermost that divides fairly."""
-        fair = [i for i, count in enumerate(counts) if count >= FAIR_COUNT or count % 8 == 0]
-        shared = min(fair, default=counts.index(max(counts)) if counts else 0)
+    def loops(self, counts: Sequence[int]) -> Iterator[tuple[Any, ...]]:
+        """One loop within another."""
         with ExitStack() as stack:
-            loops = (self.loop(n, share if i == shared else None) for i, n in enumerate(counts))
-            yield tuple(map(stack.enter_context, loops))
-
-    @contextmanager
-    def tiles(
-        self, counts: Sequence[int], length: int, size: int, share: Share | None = None
-    ) -> Iterator[tuple[Any, ...]]:
-        """`loops`, and within them the start of each tile along `length`.
-
-        The last tile moves back to fit, and so repeats a little work.
-        """
-        with self.loops([*counts, ceiling_divide(length, size)], share) as (*outer, tile):
-            yield (*outer, smaller(tile * size, length - size))
+            yield tuple(stack.enter_context(self.loop(count)) for count in counts)
 
     @contextmanager
     def loop_while(self, condition: Callable[[], Vector]) -> Iterator[None]:

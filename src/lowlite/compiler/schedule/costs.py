@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from lowlite.compiler.schedule.steps import Kernel
+from lowlite.compiler.schedule.kernel import Kernel
 from lowlite.ir import Node
 from lowlite.machines.description import Machine
 

@@ -5,9 +5,10 @@ writes it there and the assembly itself copies nothing.
 """
 
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 
 from lowlite import ir
-from lowlite.compiler.memory.arena import lay_out_arena
+from lowlite.compiler.memory.scratch import lay_out_scratch
 from lowlite.compiler.passes.simplify import array_of
 from lowlite.compiler.pipeline import optimize
 from lowlite.compiler.schedule.fusion import (
@@ -16,33 +17,43 @@ from lowlite.compiler.schedule.fusion import (
     stored_values,
     updates_in_place,
 )
-from lowlite.compiler.schedule.steps import (
-    Branch,
-    Check,
-    Kernel,
-    Loop,
-    MemRef,
-    Schedule,
-    Step,
-    Store,
-)
+from lowlite.compiler.schedule.kernel import Kernel, Store
+from lowlite.compiler.schedule.memref import MemRef
+from lowlite.compiler.schedule.specs import Call, call_for
+from lowlite.compiler.schedule.steps import Branch, Check, Schedule, Step, Undoable, While, may_fail
 from lowlite.ir import Node, Program, Trait, Value, with_entry
 from lowlite.ir.evaluator import failure_message
 from lowlite.ir.indexing import dense_strides
 from lowlite.machines.description import Machine
 
 
-def schedule_program(program: Program, machine: Machine) -> Schedule:
+def schedule_program(program: Program, machine: Machine, threads: bool = False) -> Schedule:
     program = optimize(program, machine)
     inputs, outputs = _new_buffers(program.inputs), _new_buffers(program.outputs)
     states = _new_buffers([state.parameter for state in program.states])
-    # State changes only once everything else has succeeded.
-    unchanged = [state.update is state.parameter for state in program.states]
-    updates = [x if same else _like(x) for x, same in zip(states, unchanged, strict=True)]
-    steps = _Region(program, machine, inputs + states, outputs + updates).steps()
-    steps += _copies(updates, states, ("state",))
-    arena_bytes = lay_out_arena(steps, inputs + outputs + states)
-    return Schedule(steps, inputs, outputs, states, arena_bytes)
+    # A state that is replaced whole changes only once everything else has succeeded.
+    updates = updates_in_place(program, stored_values(program)) if states else set()
+    in_place = [_origin(x.update, updates) is x.parameter for x in program.states]
+    results = [x if stays else _like(x) for x, stays in zip(states, in_place, strict=True)]
+    caller = _Caller(machine, threads)
+    steps = _Region(program, caller, inputs + states, outputs + results, states).steps()
+    steps = _without_needless_saves(steps) + caller.copies(results, states, ("state",))
+    return Schedule(
+        steps, inputs, outputs, states, lay_out_scratch(steps, inputs + outputs + states)
+    )
+
+
+def _origin(x: Value, updates: set[Node]) -> Value:
+    """The array of which `x` is a series of these updates."""
+    while x.node in updates:
+        x = x.node.operands[0]
+    return x
+
+
+def _without_needless_saves(steps: list[Step]) -> list[Step]:
+    """A write that nothing fallible follows is never undone."""
+    last = max((i for i, step in enumerate(steps) if may_fail(step)), default=-1)
+    return [step for i, step in enumerate(steps) if i < last or not isinstance(step, Undoable)]
 
 
 def _like(x: Value | MemRef) -> MemRef:
@@ -53,22 +64,42 @@ def _new_buffers(values: Sequence[Value]) -> list[MemRef]:
     return [_like(x) for x in values]
 
 
-def _copies(
-    sources: Sequence[MemRef], targets: Sequence[MemRef], label: tuple[str, ...]
-) -> list[Step]:
-    moves = [(a, b) for a, b in zip(sources, targets, strict=True) if a != b and 0 not in a.shape]
-    inputs = {ir.parameter(source.dtype, source.shape): source for source, _ in moves}
-    stores = [Store(x, target) for x, (_, target) in zip(inputs, moves, strict=True)]
-    return [Kernel(stores, inputs, (), label)] if stores else []
+@dataclass(frozen=True)
+class _Caller:
+    """Turns kernels into calls."""
+
+    machine: Machine
+    threads: bool
+
+    def call(self, kernel: Kernel) -> Call:
+        return call_for(kernel, self.machine, self.threads)
+
+    def copies(
+        self, sources: Sequence[MemRef], targets: Sequence[MemRef], label: tuple[str, ...]
+    ) -> list[Step]:
+        pairs = zip(sources, targets, strict=True)
+        moves = [
+            (source, target)
+            for source, target in pairs
+            if source != target and 0 not in source.shape
+        ]
+        inputs = {ir.parameter(source.dtype, source.shape): source for source, _ in moves}
+        stores = [Store(x, target) for x, (_, target) in zip(inputs, moves, strict=True)]
+        return [self.call(Kernel(stores, inputs, (), label))] if stores else []
 
 
 class _Region:
     """Plans one optimized program, whose parameters and results already have their buffers."""
 
     def __init__(
-        self, program: Program, machine: Machine, inputs: list[MemRef], outputs: list[MemRef]
+        self,
+        program: Program,
+        caller: _Caller,
+        inputs: list[MemRef],
+        outputs: list[MemRef],
+        states: Sequence[MemRef] = (),
     ) -> None:
-        self.program, self.machine, self.outputs = program, machine, outputs
+        self.program, self.caller, self.outputs, self.states = program, caller, outputs, states
         self.stored = stored_values(program)
         self.buffers = dict(zip(program.parameters, inputs, strict=True))
         self.in_place = updates_in_place(program, self.stored)
@@ -126,7 +157,7 @@ class _Region:
             else:
                 steps += self.kernels(node)
         results = [self.buffers[x] for x in self.program.results]
-        return steps + _copies(results, self.outputs, ("outputs",))
+        return steps + self.caller.copies(results, self.outputs, ("outputs",))
 
     def reinterpret(self, node: Node) -> None:
         source, result = self.buffers[node.operands[0]], node.result
@@ -151,33 +182,52 @@ class _Region:
                 return self.kernel(node, _padding_stores(node, buffer) + parts)
             case "update_slice" | "scatter":
                 start = self.kernel(node, [Store(node.operands[0], buffer)])
-                return start + self.kernel(node, [Store(result, buffer)])
+                undo = [self.undoable(node)] if buffer in self.states else []
+                return [*start, *undo, *self.kernel(node, [Store(result, buffer)])]
         return self.kernel(node, parts or [Store(result, buffer)])
 
     def kernel(self, root: Node, stores: list[Store]) -> list[Step]:
         """The kernel for those of `stores` that placement has not already seen to."""
         own = self.buffers.pop(root.result)
         stores = [s for s in stores if self.buffers.get(s.value) != s.buffer and s.value.size]
+        steps: list[Step] = [self.caller.call(self.fused(root, stores))] if stores else []
+        self.buffers[root.result] = own
+        return steps
+
+    def fused(self, root: Node, stores: list[Store]) -> Kernel:
+        """With every node between the stores and the values that have buffers."""
         values = [store.value for store in stores]
         nodes = ir.schedule(values, self.buffers)
         read = [*values, *(x for node in nodes for x in node.operands)]
         inputs = {x: self.buffers[x] for x in read if x in self.buffers}
-        self.buffers[root.result] = own
         sources = dict.fromkeys(source for node in [*nodes, root] for source in node.sources)
-        return [Kernel(stores, inputs, nodes, tuple(sources))] if stores else []
+        return Kernel(stores, inputs, nodes, tuple(sources))
+
+    def undoable(self, node: Node) -> Undoable:
+        """Saves the elements that an update is about to overwrite."""
+        x, update, *places = node.operands
+        if node.primitive == "scatter":
+            old, changes = Node("gather", [x, *places], axis=0).result, {"combiner": "replace"}
+        else:
+            old, changes = Node("dynamic_slice", [x, *places], sizes=update.shape).result, {}
+        save = self.fused(node, [Store(old, saved := _like(old))])
+        self.buffers[old] = saved
+        restored = node.replace([x, old, *places], **changes).result
+        restore = self.fused(node, [Store(restored, self.buffers[x])])
+        return Undoable(*map(replace(self.caller, threads=False).call, (save, restore)))
 
     def region(self, region: Program, operands: Sequence[Value]) -> Program:
         """Optimized, knowing which of its arguments are constants."""
         known = [array_of(x) is not None for x in operands]
         arguments = [x if k else p for x, p, k in zip(operands, region.inputs, known, strict=True)]
-        return optimize(Program(region.inputs, ir.inline(region, arguments)), self.machine)
+        return optimize(Program(region.inputs, ir.inline(region, arguments)), self.caller.machine)
 
     def branch(self, node: Node) -> Branch:
         index, *inputs = (self.buffers[x] for x in node.operands)
         outputs = _new_buffers(node.results)
         self.buffers.update(zip(node.results, outputs, strict=True))
         regions = (self.region(region, node.operands[1:]) for region in node.regions)
-        return Branch(index, [_Region(r, self.machine, inputs, outputs).steps() for r in regions])
+        return Branch(index, [_Region(r, self.caller, inputs, outputs).steps() for r in regions])
 
     def loop(self, node: Node) -> list[Step]:
         test, body = node.regions
@@ -197,12 +247,15 @@ class _Region:
             in_place = new.node in updates and new.node.operands[0] is old
             following.append(carried[i] if fixed[i] or in_place else _like(new))
             outputs[i] = old if fixed[i] else new
-        steps = _Region(Program(body.inputs, outputs), self.machine, carried, following).steps()
-        steps += _copies(following, carried, node.sources)
+        steps = _Region(Program(body.inputs, outputs), self.caller, carried, following).steps()
+        steps += self.caller.copies(following, carried, node.sources)
 
         condition = _like(test.outputs[0])
-        testing = _Region(test, self.machine, carried, [condition]).steps()
-        return [*_copies(initial, carried, node.sources), Loop(testing, condition, steps)]
+        testing = _Region(test, self.caller, carried, [condition]).steps()
+        return [
+            *self.caller.copies(initial, carried, node.sources),
+            While(testing, condition, steps),
+        ]
 
 
 def _dense_operands(node: Node) -> Iterator[Value]:

@@ -9,8 +9,8 @@ from string import Template
 
 import numpy as np
 
-from lowlite.compiler.memory.arena import ALIGNMENT
-from lowlite.runtime.artifact import Artifact, Slot
+from lowlite.codegen.standalone import Placed, Standalone
+from lowlite.runtime.pool import ALIGNMENT
 
 LONGEST_NAME = 40
 # Other types are integers. A 16-bit float is its bits, and a complex number is two parts.
@@ -52,7 +52,7 @@ def _filled(template: str, **fields: object) -> str:
 
 @dataclass(frozen=True)
 class Interface:
-    artifact: Artifact
+    artifact: Standalone
     cpu: str
     prefix: str
     inputs: Sequence[Port]
@@ -79,7 +79,7 @@ class Interface:
             "example.c",
             reads=reads,
             writes=each("output", "        fwrite({}(arena), 1, {}_BYTES, stdout);\n"),
-            repeats=int(any(math.prod(slot.shape) for slot in self.artifact.inputs)),
+            repeats=int(any(math.prod(slot.shape) for slot, _ in self.artifact.inputs)),
         )
 
     def _filled(self, template: str, **fields: object) -> str:
@@ -96,7 +96,8 @@ class Interface:
             yield f"{self.prefix}_{kind}_{name}"
 
 
-def _accessor(name: str, port: Port, slot: Slot) -> str:
+def _accessor(name: str, port: Port, placed: Placed) -> str:
+    slot, offset = placed
     element, size = C_TYPES.get(slot.dtype, f"{slot.dtype}_t"), np.dtype(slot.dtype).itemsize
     macros: dict[str, object] = {"BYTES": math.prod(slot.shape) * size}
     if slot.shape:
@@ -108,5 +109,5 @@ def _accessor(name: str, port: Port, slot: Slot) -> str:
         f"/* {_quoted(port.name)}: {slot.dtype} {list(slot.shape)} */\n"
         + "".join(f"#define {name.upper()}_{key} {value}\n" for key, value in macros.items())
         + f"static inline {element} *{name}(void *arena) {{\n"
-        + f"    return ({element} *)(void *)((char *)arena + {slot.offset});\n}}\n"
+        + f"    return ({element} *)(void *)((char *)arena + {offset});\n}}\n"
     )

@@ -1,0 +1,159 @@
+"""A schedule's entry: the function that calls its kernels, and follows its checks and loops."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from lowlite.codegen.float_modes import FloatMode, float_mode
+from lowlite.codegen.isa import INSTRUCTION_SETS
+from lowlite.codegen.llvm.emitter import INDEX, Emitter, Pointer
+from lowlite.codegen.llvm.vector import BOOL, Vector, join
+from lowlite.codegen.sharing import emit_sharing
+from lowlite.compiler.schedule.memref import Allocation, MemRef
+from lowlite.compiler.schedule.specs import Call, Spec
+from lowlite.compiler.schedule.steps import Branch, Check, Step, Undoable, While
+from lowlite.machines.cpus import Cpu
+from lowlite.runtime import artifact as fields
+from lowlite.runtime.artifact import FIELD_BYTES, STOPPED, KernelInfo
+
+INT32 = np.dtype(np.int32)
+COUNTER_BYTES = 2 * INDEX.itemsize
+
+# For each allocation outside the scratch memory: a field of the table, and an offset from there.
+Addresses = Mapping[Allocation, tuple[int, int]]
+
+
+@dataclass(frozen=True)
+class Options:
+    threads: bool = False  # large kernels are shared among the team that the table names
+    flushes: bool = False  # subnormal floats count as zero during a run
+    profile: bool = False  # each call adds its ticks to the table's counters
+    guard: str = ""
+
+
+class Entry:
+    """Its `functions` are LLVM's text. The first is `name`, and `symbols` names the kernels."""
+
+    def __init__(
+        self, cpu: Cpu, options: Options, symbols: Mapping[Spec, str], addresses: Addresses
+    ) -> None:
+        self._cpu, self._isa = cpu, INSTRUCTION_SETS[cpu.instruction_set]
+        self._options, self._symbols, self._addresses = options, symbols, addresses
+        self.functions: list[str] = []
+        self.declarations: dict[str, None] = {}
+        self.failures: list[str] = []
+        self.kernels: list[KernelInfo] = []
+        self.uses_team = False
+        self._restores: list[Call] = []
+        self._b, self._table = self._new_function()
+        self._writes_done = self._b.parameter(is_read_only=False)
+
+    def emit(self, steps: Sequence[Step], heading: str) -> None:
+        """`heading` is the entry's linkage, type and name."""
+        self._emit(steps)
+        self._define("internal i32 @steps", self._b, "i32 0")
+
+        b, table = self._new_function()
+        mode = float_mode(self._cpu.triple) if self._options.flushes else FloatMode()
+        mode.write(b, (callers := mode.read(b)) | mode.flushing)
+        b.store(writes_done := b.scratch(INT32.itemsize), b.constant(0, INT32))
+        status = b.effect(f"call i32 @steps(ptr {table.name}, ptr {writes_done.name})", INT32)
+        for number, restore in reversed(list(enumerate(self._restores))):
+            with b.when(status.differs(0) & (b.load(writes_done, INT32) > number)):
+                self._invoke(b, table, restore)
+        mode.write(b, callers)
+        self._define(heading, b, str(status))
+        self.functions.reverse()
+
+    def _new_function(self) -> tuple[Emitter, Pointer]:
+        b = Emitter(self._isa.machine.vector_bytes)
+        return b, b.parameter(is_read_only=True, is_exclusive=False)
+
+    def _define(self, heading: str, b: Emitter, returns: str = "") -> None:
+        self.functions.append(f"define {heading}{b.text(returns)}")
+        self.declarations |= b.declarations
+
+    def _pointer(self, b: Emitter, table: Pointer, buffer: MemRef) -> Pointer:
+        allocation = buffer.allocation
+        field, offset = self._addresses.get(allocation, (fields.SCRATCH, allocation.offset))
+        return b.offset(_follow(b, table, field), offset + buffer.start * buffer.dtype.itemsize)
+
+    def _load(self, buffer: MemRef, dtype: np.dtype) -> Vector:
+        return self._b.load(self._pointer(self._b, self._table, buffer), dtype)
+
+    def _emit(self, steps: Sequence[Step]) -> None:
+        b = self._b
+        for step in steps:
+            match step:
+                case Call():
+                    self._call(step)
+                case Check():
+                    self.failures.append(step.message)
+                    b.return_when(~self._load(step.condition, BOOL), len(self.failures))
+                case Undoable():
+                    self._call(step.save)
+                    self._restores.append(step.restore)
+                    b.store(self._writes_done, b.constant(len(self._restores), INT32))
+                case While():
+                    self._loop(step)
+                case Branch():
+                    index = self._load(step.index, np.dtype(np.uint32))
+                    chosen = index.minimum(len(step.arms) - 1)
+                    for number, arm in enumerate(step.arms):
+                        with b.when(chosen.equals(number)):
+                            self._emit(arm)
+
+    def _loop(self, loop: While) -> None:
+        b = self._b
+
+        def goes_on() -> Vector:
+            self._emit(loop.test)
+            return self._load(loop.condition, BOOL)
+
+        with b.loop_while(goes_on):
+            flag = b.offset(self._table, fields.STOP_FLAG * FIELD_BYTES)
+            b.return_when(b.acquire(flag, INT32).differs(0), STOPPED)
+            self._emit(loop.body)
+
+    def _call(self, call: Call) -> None:
+        b, table, kernel = self._b, self._table, call.kernel
+        start = b.ticks(self._isa.tick_counter) if self._options.profile else None
+        if call.pieces:
+            self.uses_team = True
+            team = _follow(b, table, fields.TEAM)
+            emit_sharing(b, team, self._task(call), table, call.pieces)
+        else:
+            self._invoke(b, table, call)
+        if start:
+            pair = b.offset(_follow(b, table, fields.COUNTERS), COUNTER_BYTES * len(self.kernels))
+            added = join([b.ticks(self._isa.tick_counter) - start, b.constant(1, INDEX)])
+            b.store(pair, b.load(pair, INDEX, 2) + added)
+        self.kernels.append(
+            KernelInfo(kernel.kind, kernel.sources, kernel.multiply_adds, kernel.format)
+        )
+
+    def _invoke(self, b: Emitter, table: Pointer, call: Call, *share: Vector) -> None:
+        pointers = (self._pointer(b, table, buffer) for buffer in call.arguments)
+        b.invoke(self._symbols[call.spec], *share, *pointers)
+
+    def _task(self, call: Call) -> str:
+        """A function that any thread can call to run one piece of a kernel."""
+        b, table = self._new_function()
+        self._invoke(b, table, call, b.integer_parameter(), b.integer_parameter())
+        self._define(f"internal void @{(name := f'task{len(self.functions)}')}", b)
+        return name
+
+
+def _follow(b: Emitter, table: Pointer, field: int) -> Pointer:
+    """The address that a field of the table holds."""
+
+    def load() -> Pointer:
+        return b.as_pointer(b.load(b.offset(table, field * FIELD_BYTES), INDEX))
+
+    return b.remembered(("field", field), load)
+
+
+def declaration(name: str, call: Call) -> str:
+    parameters = ["i64", "i64"] * bool(call.pieces) + ["ptr"] * len(call.arguments)
+    return f"declare void @{name}({', '.join(parameters)})"

@@ -1,0 +1,63 @@
+"""The nodes that are computed together, and the arrays that they read and write."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from lowlite.compiler.schedule.memref import MemRef
+from lowlite.ir import Node, Trait, Value
+
+# The primitives that give a kernel its name, the most demanding first.
+ANCHORS = ["tiled_product", "scaled_product", "tiled_depthwise"]  # these have nests of their own
+ANCHORS += ["winograd_inputs", "winograd_outputs", "argsort", "scan", "scatter"]
+KINDS = [*ANCHORS, "update_slice", "reduce", "gather"]
+
+
+@dataclass(frozen=True)
+class Store:
+    """Write `value`, computed from the kernel's inputs, to `buffer`."""
+
+    value: Value
+    buffer: MemRef
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """One native function: stores that do not overlap, and the `nodes` that it evaluates for them.
+
+    For an update or a scatter, the buffer already holds the array that is being changed.
+    """
+
+    stores: Sequence[Store]
+    inputs: dict[Value, MemRef]
+    nodes: Sequence[Node]
+    sources: tuple[str, ...]
+
+    @cached_property
+    def anchor(self) -> Node | None:
+        """The node that shapes its loops, if one does."""
+        return next((node for node in self.nodes if node.primitive in ANCHORS), None)
+
+    @property
+    def kind(self) -> str:
+        """Its most demanding primitive."""
+        present = {node.primitive for node in self.nodes}
+        otherwise = "elementwise" if any(n.has(Trait.ELEMENTWISE) for n in self.nodes) else "copy"
+        kind = next((kind for kind in KINDS if kind in present), otherwise)
+        return kind.removeprefix("tiled_").removeprefix("scaled_")
+
+    @property
+    def multiply_adds(self) -> int:
+        return sum(n["tile"].layer.multiply_adds for n in self.nodes if "tile" in n.attributes)
+
+    @property
+    def format(self) -> str:
+        """The type of the inputs that its products take, if it has any."""
+        return next((n["tile"].dot.inputs.name for n in self.nodes if "tile" in n.attributes), "")
+
+    @property
+    def is_divisible(self) -> bool:
+        """Whether its elements can be written in any order, and so by several threads."""
+        return not any(node.has(Trait.STATEMENT) for node in self.nodes)

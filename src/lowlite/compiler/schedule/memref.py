@@ -1,0 +1,91 @@
+"""Arrays in memory, before anything has an address."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from lowlite import ir
+from lowlite.ir import Dimension, Node
+from lowlite.ir.dimensions import terms_of
+from lowlite.ir.indexing import Position, dense_strides, flatten, unflatten
+
+
+@dataclass(eq=False)
+class Allocation:
+    """A constant if it has an `array`. If not, it is bound or lies in the scratch at `offset`."""
+
+    bytes: int
+    array: np.ndarray | None = None
+    offset: int = 0
+
+
+@dataclass(frozen=True)
+class MemRef:
+    """An array within an allocation. `start` and `strides` count elements."""
+
+    allocation: Allocation
+    dtype: np.dtype
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    start: int = 0
+    # If set, a copy follows the array, in which each block of this many elements has this order.
+    lane_order: tuple[int, ...] = ()
+
+    @staticmethod
+    def new(dtype: np.dtype, shape: tuple[int, ...], array: np.ndarray | None = None) -> MemRef:
+        allocation = Allocation(math.prod(shape) * dtype.itemsize, array)
+        return MemRef(allocation, dtype, shape, dense_strides(shape))
+
+    @staticmethod
+    def holding(array: np.ndarray) -> MemRef:
+        return MemRef.new(array.dtype, array.shape, array)
+
+    @property
+    def whole_constant(self) -> np.ndarray | None:
+        """The constant that this is, rather than a part or a reinterpretation of one."""
+        array = self.allocation.array
+        is_whole = array is not None and (array.dtype, array.shape) == (self.dtype, self.shape)
+        return array if is_whole else None
+
+    @property
+    def is_dense(self) -> bool:
+        axes = zip(self.shape, self.strides, dense_strides(self.shape), strict=True)
+        return all(size == 1 or stride == dense for size, stride, dense in axes)
+
+    def index(self, position: Position) -> Dimension:
+        """Of an element, counted from `start`."""
+        return sum(i * stride for i, stride in zip(position, self.strides, strict=True))
+
+    def part(self, starts: Sequence[int], shape: Sequence[int], steps: Any = 1) -> MemRef:
+        strides = tuple(np.multiply(self.strides, steps).tolist())
+        start = self.start + int(self.index(tuple(starts)))
+        return replace(self, shape=tuple(shape), strides=strides, start=start)
+
+    def reshaped(self, shape: tuple[int, ...]) -> MemRef | None:
+        """The same elements in another shape, if strides can describe that."""
+        if self.is_dense:
+            return replace(self, shape=shape, strides=dense_strides(shape))
+        axes = [ir.symbol(f"i{axis}", 0, n - 1) if n > 1 else 0 for axis, n in enumerate(shape)]
+        index = self.index(unflatten(flatten(tuple(axes), shape), self.shape))
+        strides = tuple(terms_of(index).get(next(iter(terms_of(i))), 0) for i in axes)
+        result = replace(self, shape=shape, strides=strides)
+        return result if result.index(tuple(axes)) == index else None
+
+    def viewed_by(self, node: Node) -> MemRef | None:
+        """The node's result, where its operand is this array and strides can describe it."""
+        if self.allocation.array is not None:
+            return None
+        match node.primitive:
+            case "reshape":
+                return self.reshaped(node.result.shape)
+            case "slice":
+                return self.part(node["starts"], node["sizes"], node["strides"])
+            case "transpose":
+                strides = tuple(self.strides[axis] for axis in node["order"])
+                return replace(self, shape=node.result.shape, strides=strides)
+        return None

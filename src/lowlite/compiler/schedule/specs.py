@@ -1,0 +1,94 @@
+"""From a kernel to its spec: everything that decides its code, and nothing else.
+
+A spec is the key by which layers and models share code, and all that the code generator sees.
+"""
+
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Literal
+
+from lowlite.compiler.schedule.costs import cycles_per_register, estimated_cycles
+from lowlite.compiler.schedule.dataflow import Dataflow, frozen
+from lowlite.compiler.schedule.fills import FillSpec, as_fill
+from lowlite.compiler.schedule.kernel import Kernel
+from lowlite.compiler.schedule.memref import MemRef
+from lowlite.compiler.schedule.nests import NESTS, Nest
+from lowlite.compiler.schedule.vectorizing import vector_nests
+from lowlite.ir import Node, ceiling_divide
+from lowlite.machines.description import Machine
+
+# Handing work to another core and back costs about two thousand cycles.
+SHARED_CYCLES = 8_000
+# Each thread's share comes in pieces, so that one which is late or slow can be helped out.
+PIECE_CYCLES, MOST_PIECES = 100_000, 4
+# A longer epilogue is emitted once, in a loop over the tile's pixels. Parking the accumulators on
+# the stack then costs little beside it, frees registers for its constants, and saves compile time.
+LONGEST_UNROLLED_CYCLES = 2.5
+INTEGER_ARITHMETIC = {"add", "subtract", "multiply", "shift_left", "minimum", "maximum"}
+INTEGER_ARITHMETIC |= {"convert", "recode", "requantize", "reshape"}
+
+Epilogue = Literal["unrolled", "looped", "lane by lane"]
+
+
+@dataclass(frozen=True)
+class KernelSpec:
+    """Its code takes a piece and a count of pieces if it is shared, and then the arguments."""
+
+    dataflow: Dataflow
+    nests: tuple[Nest, ...]
+    epilogue: Epilogue = "unrolled"
+
+    @property
+    def is_shared(self) -> bool:
+        return any(loop.is_shared for nest in self.nests for loop in nest.loops)
+
+
+Spec = KernelSpec | FillSpec
+
+
+@dataclass(frozen=True)
+class Call:
+    """A spec's code, on the arguments with which it does the `kernel`."""
+
+    spec: Spec
+    arguments: list[MemRef]
+    kernel: Kernel
+    pieces: int = 0  # for each thread, if threads share it
+
+
+def call_for(kernel: Kernel, machine: Machine, threads: bool) -> Call:
+    cycles = int(estimated_cycles(kernel, machine)) if threads and kernel.is_divisible else 0
+    is_shared = cycles >= SHARED_CYCLES
+    if not is_shared and (fill := as_fill(kernel, machine)):
+        return Call(*fill, kernel)
+    dataflow, arguments = frozen(kernel, machine)
+    if anchor := kernel.anchor:
+        nests = NESTS[anchor.primitive](kernel, anchor, machine, is_shared)
+        spec = KernelSpec(dataflow, tuple(nests), _epilogue(kernel, anchor, machine))
+    else:
+        spec = _vectorized(dataflow, machine, is_shared)
+    pieces = min(ceiling_divide(cycles, PIECE_CYCLES), MOST_PIECES) if is_shared else 0
+    return Call(spec, arguments, kernel, pieces)
+
+
+@lru_cache(maxsize=1024)
+def _vectorized(dataflow: Dataflow, machine: Machine, is_shared: bool) -> KernelSpec:
+    kernel, _ = dataflow.thawed()
+    return KernelSpec(dataflow, tuple(vector_nests(kernel, machine, is_shared)))
+
+
+def _epilogue(kernel: Kernel, anchor: Node, machine: Machine) -> Epilogue:
+    """How a tile's accumulators go through the nodes that are fused after it."""
+    chain = [node for node in kernel.nodes if node is not anchor]
+    if not machine.has_partial_vectors:
+        return "looped" if all(_is_plain_arithmetic(x, machine) for x in chain) else "lane by lane"
+    is_short = cycles_per_register(chain, machine) <= LONGEST_UNROLLED_CYCLES
+    return "unrolled" if is_short else "looped"
+
+
+def _is_plain_arithmetic(node: Node, machine: Machine) -> bool:
+    """On types that its registers hold, with no division and no lookup."""
+    if node.primitive == "requantize" and node["rounding"] != "twice":
+        return False
+    fits = all(x.dtype in machine.vector_types for x in (*node.operands, node.result))
+    return fits and node.primitive in INTEGER_ARITHMETIC

@@ -1,0 +1,122 @@
+"""Loops for a kernel that has no tile: one for each axis, with lanes along the last ones."""
+
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from lowlite import ir
+from lowlite.compiler.schedule.estimate import REDUCTION_REGISTERS, Estimate
+from lowlite.compiler.schedule.kernel import Kernel, Store
+from lowlite.compiler.schedule.nests import Nest, axes, loops
+from lowlite.ir import Dimension
+from lowlite.ir.indexing import Position, unflatten
+from lowlite.machines.description import Machine
+
+GOOD_FILL = 0.9  # a nest that uses this share of its lanes is not worth improving on
+NEGLIGIBLE_COST = 200  # nor is one of so few instructions
+BLOCK_ROWS = 4  # elements of 32 bits that shuffle within a register's segment
+
+
+@dataclass(frozen=True)
+class VectorNest(Nest):
+    """Covers `shape`, perhaps twice on some positions, since a last vector moves back to fit.
+
+    The axes from `split` on count as one, which is covered `lanes` at a time. A vector may also
+    span `rows` steps of the earlier axis `across`. Such a block can be read in runs along one axis
+    and written in runs along the other, which is how to transpose.
+    """
+
+    shape: tuple[int, ...]
+    split: int
+    lanes: int
+    across: int = 0
+    rows: int = 1
+
+    @property
+    def body(self) -> str:
+        return f"{self.rows} by {self.lanes} lanes" if self.rows > 1 else f"{self.lanes} lanes"
+
+    def position(self, counters: Sequence[Dimension], lane: Dimension) -> Position:
+        """Of each `lane`, in the trip that the loops' `counters` name."""
+        *outer, vector = counters
+        inner = self.shape[self.split :]
+        # A vector of whole rows counts its start in rows, which fixes the pattern of its lanes.
+        row = math.prod(inner[1:])
+        unit = row if self.lanes % row == 0 else 1
+        step = self.lanes // unit
+        start = ir.smaller(vector * step, math.prod(inner) // unit - step)
+        if self.rows > 1:
+            top = ir.smaller(outer[self.across] * self.rows, self.shape[self.across] - self.rows)
+            outer[self.across] = top + lane // self.lanes
+        return (*outer, *unflatten(start * unit + lane % self.lanes, inner))
+
+
+def _nest(
+    shape: tuple[int, ...], split: int, lanes: int, across: int = 0, rows: int = 1
+) -> VectorNest:
+    outer = [ir.ceiling_divide(n, rows) if i == across else n for i, n in enumerate(shape[:split])]
+    trips = axes(outer) | {"vectors": ir.ceiling_divide(math.prod(shape[split:]), lanes)}
+    return VectorNest(loops(trips), shape, split, lanes, across, rows)
+
+
+def vector_nests(kernel: Kernel, machine: Machine, is_shared: bool) -> Iterator[Nest]:
+    """One for each store."""
+    for store in kernel.stores:
+        nest = _cheapest(kernel, store, machine)
+        yield replace(nest, loops=loops({x.over: x.trips for x in nest.loops}, is_shared))
+
+
+def _cheapest(kernel: Kernel, store: Store, machine: Machine) -> VectorNest:
+    node = store.value.node
+    value = node.operands[1] if node.primitive == "update_slice" else store.value
+    reduces = any(node.primitive == "reduce" for node in kernel.nodes)
+    widest = machine.loop_lanes(REDUCTION_REGISTERS if reduces or value.dtype.itemsize == 1 else 2)
+    candidates = _along_last_axes(value.shape, widest, machine.lanes)
+    if widest > 1 and _transposes(kernel):
+        candidates = itertools.chain(candidates, _blocks(value.shape))
+    costs: dict[VectorNest, float] = {}
+    for nest in candidates:
+        estimate = Estimate(kernel, machine)
+        counters = [estimate.unknown(loop.trips - 1) for loop in nest.loops]
+        position = nest.position(counters, estimate.lanes(nest.lanes * nest.rows))
+        estimate.store(value, store.buffer, position)
+        costs[nest] = estimate.cost * math.prod(loop.trips for loop in nest.loops)
+        length = math.prod(value.shape[nest.split :])
+        is_full = length / ir.round_up(length, widest) >= GOOD_FILL
+        is_good = nest.lanes == widest and is_full and not estimate.is_irregular
+        if is_good or costs[nest] <= NEGLIGIBLE_COST:
+            break
+    return min(costs, key=costs.__getitem__)
+
+
+def _transposes(kernel: Kernel) -> bool:
+    def is_out_of_order(strides: Sequence[int]) -> bool:
+        steps = [abs(stride) for stride in strides if stride]
+        return steps != sorted(steps, reverse=True)
+
+    has_node = any(node.primitive == "transpose" for node in kernel.nodes)
+    return has_node or any(is_out_of_order(x.strides) for x in kernel.inputs.values())
+
+
+def _along_last_axes(shape: tuple[int, ...], widest: int, register: int) -> Iterator[VectorNest]:
+    """From the last axis outwards, until the axes taken together are long."""
+    for split in reversed(range(len(shape))):
+        length, row = math.prod(shape[split:]), math.prod(shape[split + 1 :])
+        if shape[split] == 1:
+            continue
+        power = min(widest, 1 << length.bit_length() >> 1)
+        # Whole rows to a vector keep the pattern of a broadcast the same in every trip.
+        periodic = math.lcm(row, register)
+        for lanes in dict.fromkeys([power, periodic, length]):
+            if lanes <= min(length, 3 * widest // 2):
+                yield _nest(shape, split, lanes)
+        if length >= 16 * widest:
+            break
+    yield _nest(shape, len(shape), 1)
+
+
+def _blocks(shape: tuple[int, ...]) -> Iterator[VectorNest]:
+    for across in range(len(shape) - 1):
+        if min(shape[across], shape[-1]) >= BLOCK_ROWS:
+            yield _nest(shape, len(shape) - 1, min(shape[-1], 8) // 4 * 4, across, BLOCK_ROWS)
