@@ -50,7 +50,7 @@ def test_borders_are_data(dtype, channels, rng):
         return [ir.pad(x, padding, 1) for padding in paddings]
 
     x = random_array(rng, dtype, (2, 5, 7, channels))
-    assert sum(isinstance(spec, FillSpec) for spec in specs(padded, x)) >= 1
+    assert sum(isinstance(spec, FillSpec) for spec in specs(padded, x)) == 2
     assert_native_evaluates(padded, x)
 
 

@@ -1,5 +1,6 @@
 """Shapes, signatures and interpreters share one copy of a model's packed weights."""
 
+import gc
 from pathlib import Path
 
 import numpy as np
@@ -58,6 +59,7 @@ def test_interpreters_map_the_weights_once(path):
 def test_weights_that_left_the_cache_are_packed_again(path, cache, rng):
     check(lowlite.compile(path), path, rng, 1)
     max(cache.iterdir(), key=lambda entry: entry.stat().st_size).unlink()
+    gc.collect()
     check(lowlite.compile(path), path, rng, 1)
     assert 1 < copies_in(cache) < 1.5
 

@@ -179,7 +179,7 @@ class _Region:
                 everywhere = self.kernel(node, [Store(ir.broadcast(fill, buffer.shape), buffer)])
                 return everywhere + self.kernel(node, [Store(x, inside)])
             case "pad":
-                return self.kernel(node, _padding_stores(node, buffer) + parts)
+                return self.kernel(node, _padding_stores(node, buffer)) + self.kernel(node, parts)
             case "update_slice" | "scatter":
                 start = self.kernel(node, [Store(node.operands[0], buffer)])
                 undo = [self.undoable(node)] if buffer in self.states else []
