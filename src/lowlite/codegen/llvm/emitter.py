@@ -43,7 +43,6 @@ class Share:
 class _Scope:
     """The body of a loop or a condition."""
 
-    trips: float = 1  # how often it runs, all enclosing loops counted
     lines: list[str] = field(default_factory=list)
     keys: list[Hashable] = field(default_factory=list)  # of what is known only within it
 
@@ -66,7 +65,9 @@ class Variable:
 
     @value.setter
     def value(self, new: Vector) -> None:
-        self.builder.line(f"store {new.spread(self.initial.lanes)}, ptr {self.slot}")
+        self.builder.line(
+            f"store {self.initial.type} {new.spread(self.initial.lanes).name}, ptr {self.slot}"
+        )
 
 
 class Emitter:
@@ -76,7 +77,6 @@ class Emitter:
         self.parameters: list[str] = []
         self.declarations: dict[str, None] = {}
         self.symbols: dict[str, Vector] = {}
-        self.cost = 0.0  # register-sized instructions that one call executes, roughly
         self._numbers = itertools.count()
         self._called: set[str] = set()
         self._known: dict[Hashable, Any] = {}  # what the open scopes have computed
@@ -102,16 +102,15 @@ class Emitter:
             self.scopes[depth].keys.append(key)
         return result
 
-    def _define(self, instruction: str, depth: int, size: int = 1) -> str:
-        name, scope = self.fresh_name(), self.scopes[depth]
-        scope.lines.append(f"{name} = {instruction}")
-        self.cost += scope.trips * -(-size // self.vector_bytes)
+    def _define(self, instruction: str, depth: int) -> str:
+        name = self.fresh_name()
+        self.scopes[depth].lines.append(f"{name} = {instruction}")
         return name
 
     def effect(self, instruction: str, dtype: np.dtype, lanes: int = 1) -> Vector:
         """An instruction that must stay where it is."""
         depth = len(self.scopes) - 1
-        return Vector(self, self._define(instruction, depth, 0), dtype, lanes, depth)
+        return Vector(self, self._define(instruction, depth), dtype, lanes, depth)
 
     def pure(self, instruction: str, dtype: np.dtype, lanes: int, *operands: Vector) -> Vector:
         """Index arithmetic goes to the outermost scope that has its operands."""
@@ -120,16 +119,14 @@ class Emitter:
             depth = max([x.depth for x in operands])
         else:
             depth = len(self.scopes) - 1
-        is_free = instruction.startswith("bitcast")
-        size = 0 if is_free else 1 if "element" in instruction else lanes * dtype.itemsize
-        name, depth = self._shared(instruction, depth, size)
+        name, depth = self._shared(instruction, depth)
         return Vector(self, name, dtype, lanes, depth)
 
-    def _shared(self, instruction: str, depth: int, size: int) -> tuple[str, int]:
+    def _shared(self, instruction: str, depth: int) -> tuple[str, int]:
         """The name and depth of an equal instruction that is in scope, or else of a new one."""
         definition = self._known.get(instruction)
         if definition is None:
-            definition = self._known[instruction] = self._define(instruction, depth, size), depth
+            definition = self._known[instruction] = self._define(instruction, depth), depth
             self.scopes[depth].keys.append(instruction)
         return definition
 
@@ -245,8 +242,8 @@ class Emitter:
 
     def _advanced(self, pointer: Pointer, step: Vector) -> Pointer:
         instruction = f"getelementptr i8, ptr {pointer.name}, {step.type} {step.name}"
-        depth, size = max(pointer.depth, step.depth), int(step.name.startswith("%"))
-        return Pointer(*self._shared(instruction, depth, size), pointer.is_read_only)
+        name, depth = self._shared(instruction, max(pointer.depth, step.depth))
+        return Pointer(name, depth, pointer.is_read_only)
 
     def load(self, pointer: Pointer, dtype: np.dtype, lanes: int = 1) -> Vector:
         if dtype == BOOL:
@@ -259,8 +256,6 @@ class Emitter:
     def store(self, pointer: Pointer, value: Vector) -> None:
         value = value.convert(np.uint8) if value.dtype == BOOL else value
         self.line(f"store {value}, ptr {pointer.name}, align 1")
-        pieces = ceiling_divide(value.lanes * value.dtype.itemsize, self.vector_bytes)
-        self.cost += self.scopes[-1].trips * (pieces + value.lanes.bit_count() - 1)
 
     def prefetch(self, pointer: Pointer) -> None:
         """Start reading a line into the second-level cache. Any address will do."""
@@ -273,11 +268,9 @@ class Emitter:
         return f"b{next(self._numbers)}"
 
     @contextmanager
-    def _scope(self, label: str, trips: float) -> Iterator[None]:
+    def _scope(self, label: str) -> Iterator[None]:
         """Its lines join the enclosing scope's at the end, after whatever was lifted out."""
-        self.scopes.append(
-            _Scope(self.scopes[-1].trips * trips, [f"br label %{label}", f"{label}:"])
-        )
+        self.scopes.append(_Scope([f"br label %{label}", f"{label}:"]))
         yield
         inner = self.scopes.pop()
         self.scopes[-1].lines += inner.lines
@@ -301,7 +294,7 @@ class Emitter:
                 first, end = ((share.piece + i) * count / share.pieces for i in (0, 1))
                 stack.enter_context(self.when(first < end))
             top, after, counter = self._label(), self._label(), self.variable(first)
-            with self._scope(top, count):
+            with self._scope(top):
                 current = counter.value
                 yield self.symbol(current, 0, count - 1)
                 counter.value = following = current.derive(f"add nuw nsw {current}, 1")
@@ -316,7 +309,7 @@ class Emitter:
     @contextmanager
     def loop_while(self, condition: Callable[[], Vector]) -> Iterator[None]:
         top, body, after = self._label(), self._label(), self._label()
-        with self._scope(top, 1):
+        with self._scope(top):
             self._branch(condition(), body, after, body)
             yield
             self.line(f"br label %{top}\n{after}:")
@@ -325,7 +318,7 @@ class Emitter:
     def when(self, condition: Vector, is_rare: bool = False) -> Iterator[None]:
         """A body that `is_rare` moves out of line, and takes no registers from the rest."""
         body, after = self._label(), self._label()
-        with self._scope(self._label(), 1):
+        with self._scope(self._label()):
             self._branch(condition, body, after, body, RARELY if is_rare else "")
             yield
             self.line(f"br label %{after}\n{after}:")
