@@ -7,6 +7,7 @@ import numpy as np
 from lowlite.codegen.expressions import Expressions
 from lowlite.codegen.frame import Frame
 from lowlite.codegen.kernels.epilogue import emit_epilogue
+from lowlite.codegen.llvm.emitter import Pointer
 from lowlite.codegen.llvm.vector import Vector, any_not_finite, lane_sums
 from lowlite.compiler.schedule.nests import PatchNest, patches_of
 from lowlite.compiler.select.primitives import WINOGRAD_SCALES
@@ -135,13 +136,16 @@ def emit_winograd_outputs(frame: Frame, node: Node) -> None:
         first = _first_channel(block, lanes, channels)
         values, patch = Expressions(frame), flatten((image, row, column), patches)
 
-        def product(down: int, across: int) -> Vector:
+        def product(down: int, across: Dimension) -> Vector:
             point = down * (side + 2) + across
             return values.at(products, (0, 0, patch, point * channels + first + frame.lanes(lanes)))
 
         def pixel(i: Dimension) -> Position:
             return image, row * side + i // side, column * side + i % side
 
+        if side == 4 and not direct:
+            _emit_line_by_line(frame, node, product, pixel(0), first)
+            return
         totals = [[_unscaled(x, side)] for x in _on_both_axes(_times_a, product, side + 2)]
         # The inputs of F(4x4) have been checked, and one product carries the verdict.
         witnesses = [total for (total,) in totals]
@@ -152,6 +156,34 @@ def emit_winograd_outputs(frame: Frame, node: Node) -> None:
         if is_spoiled:
             with b.when(is_spoiled, is_rare=True):
                 _emit_direct(frame, node, pixel(0), first)
+
+
+def _emit_line_by_line(
+    frame: Frame,
+    node: Node,
+    product: Callable[[int, Dimension], Vector],
+    corner: Position,
+    first: Dimension,
+) -> None:
+    """A loop over columns and then one over rows, for a patch that would not fit the registers."""
+    b, side, lanes = frame.builder, node["side"], _nest_of(frame).lanes
+    (image, top, left), points, dtype = corner, side + 2, node.result.dtype
+    memory = b.scratch(side * points * lanes * dtype.itemsize)
+
+    def address(down: Dimension, across: Dimension) -> Pointer:
+        return b.offset(memory, (down * points + across) * lanes * dtype.itemsize)
+
+    with b.loop(points) as across:
+        for down, x in enumerate(_times_a([product(i, across) for i in range(points)])):
+            b.store(address(down, across), x)
+    with b.loop(side) as row:
+
+        def pixel(i: Dimension) -> Position:
+            return image, top + row, left + i
+
+        line = _times_a([b.load(address(row, i), dtype, lanes) for i in range(points)])
+        totals = [[_unscaled(x, side)] for x in line]
+        emit_epilogue(frame, node, totals, pixel, first, np.arange(lanes), may_overhang=True)
 
 
 def _emit_direct(frame: Frame, node: Node, corner: Position, first: Dimension) -> None:
