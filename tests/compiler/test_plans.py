@@ -1,7 +1,7 @@
 """What the compiler fuses, places and reuses. tests/codegen checks that the results are right."""
 
 import numpy as np
-from machines import traced
+from machines import assert_native_evaluates, traced
 
 from lowlite import ir
 from lowlite.codegen.isa import INSTRUCTION_SETS
@@ -67,6 +67,16 @@ def test_constants_fold_and_equal_nodes_merge():
     first, second = kernels_in(plan(function, IMAGE).steps)
     assert [node.primitive for node in first.nodes] == ["tiled_product", "multiply"]
     assert [node.primitive for node in second.nodes] == ["tanh", "add"]
+
+
+def test_slices_of_a_reshape_that_has_no_strides_share_their_code():
+    def channels(x):
+        heads = ir.reshape(ir.slice_axis(x, 2, 4, 4), (5, 12))
+        return tuple(-ir.slice_axis(heads, 1, i, 1) for i in (1, 6, 11))
+
+    x = np.arange(5 * 3 * 8, dtype=np.float32).reshape(5, 3, 8)
+    assert len({call.spec for call in calls_in(plan(channels, x).steps)}) == 1
+    assert_native_evaluates(channels, x)
 
 
 def test_concatenation_is_only_addressing():

@@ -12,7 +12,7 @@ from lowlite import ir
 from lowlite.compiler.schedule import operands
 from lowlite.compiler.schedule.fusion import beneath_reshape
 from lowlite.compiler.schedule.kernel import Kernel, Store
-from lowlite.compiler.schedule.memref import Allocation, MemRef
+from lowlite.compiler.schedule.memref import VIEWS, Allocation, MemRef
 from lowlite.ir import Node, Trait, Value
 from lowlite.machines.description import Machine
 
@@ -97,14 +97,23 @@ class _Freezer:
         # A tiled kernel addresses its own operands, and a statement's are its own business too.
         folds_views = kernel.anchor is None and kernel.is_divisible
         for node in kernel.nodes:
-            source = self._stored.get(node.operands[0]) if node.operands else None
-            if folds_views and source and (view := source.viewed_by(node)):
+            if folds_views and (view := self._view(node)):
                 self._stored[node.result] = view
             else:
                 self._positions[node.result] = self._operation(node)
         stores = [(self._position(x.value), self._access(x.buffer)) for x in kernel.stores]
         arguments = [x or MemRef.holding(self._data.content()) for x in self._arguments]
         return Dataflow(tuple(self._values), tuple(stores), len(arguments)), arguments
+
+    def _view(self, node: Node) -> MemRef | None:
+        """Its result as part of an argument, so that kernels on different parts are equal."""
+        chain: list[Node] = []
+        while node.primitive in VIEWS:
+            chain.insert(0, node)
+            if source := self._stored.get(node.operands[0]):
+                return source.viewed_by(chain)
+            node = node.operands[0].node
+        return None
 
     def _operation(self, node: Node) -> int:
         if node.primitive == "checked":

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
 from lowlite import ir
 from lowlite.ir import Dimension, Node
 from lowlite.ir.dimensions import terms_of
-from lowlite.ir.indexing import Position, dense_strides, flatten, unflatten
+from lowlite.ir.indexing import Position, dense_strides, reshaped_position, source_position
+
+VIEWS = ("reshape", "slice", "transpose")
 
 
 @dataclass(eq=False)
@@ -70,22 +72,38 @@ class MemRef:
         """The same elements in another shape, if strides can describe that."""
         if self.is_dense:
             return replace(self, shape=shape, strides=dense_strides(shape))
-        axes = [ir.symbol(f"i{axis}", 0, n - 1) if n > 1 else 0 for axis, n in enumerate(shape)]
-        index = self.index(unflatten(flatten(tuple(axes), shape), self.shape))
-        strides = tuple(terms_of(index).get(next(iter(terms_of(i))), 0) for i in axes)
-        result = replace(self, shape=shape, strides=strides)
-        return result if result.index(tuple(axes)) == index else None
+        return self._mapped(shape, lambda at: reshaped_position(at, shape, self.shape))
 
-    def viewed_by(self, node: Node) -> MemRef | None:
-        """The node's result, where its operand is this array and strides can describe it."""
+    def viewed_by(self, chain: Sequence[Node]) -> MemRef | None:
+        """The result of a chain of `VIEWS` on this array, if strides can describe it.
+
+        They may even where they cannot describe a step on the way, as for one row of a reshape.
+        """
+
+        def source(position: Position) -> Position:
+            for node in reversed(chain):
+                position = source_position(node, position, _never_clamped)
+            return position
+
         if self.allocation.array is not None:
             return None
-        match node.primitive:
-            case "reshape":
+        match chain:
+            case [node] if node.primitive == "reshape":
                 return self.reshaped(node.result.shape)
-            case "slice":
-                return self.part(node["starts"], node["sizes"], node["strides"])
-            case "transpose":
-                strides = tuple(self.strides[axis] for axis in node["order"])
-                return replace(self, shape=node.result.shape, strides=strides)
-        return None
+        return self._mapped(chain[-1].result.shape, source)
+
+    def _mapped(
+        self, shape: tuple[int, ...], source: Callable[[Position], Position]
+    ) -> MemRef | None:
+        """The array that has this one's element `source(at)` at `at`, if its index is linear."""
+        axes = tuple(ir.symbol(f"i{i}", 0, n - 1) if n > 1 else 0 for i, n in enumerate(shape))
+        index = self.index(source(axes))
+        first = terms_of(index).get((), 0)
+        terms = terms_of(index - first)
+        strides = tuple(terms.get(next(iter(terms_of(i))), 0) for i in axes)
+        result = replace(self, shape=shape, strides=strides, start=self.start + first)
+        return result if first + result.index(axes) == index else None
+
+
+def _never_clamped(*_: object) -> NoReturn:
+    raise AssertionError("a view takes no run-time index")
