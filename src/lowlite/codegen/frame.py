@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -91,10 +92,9 @@ class Frame:
             for i in range(offsets.lanes):
                 b.store(b.offset(first, offsets.lane(i) * buffer.dtype.itemsize), value.lane(i))
             return
-        firsts, length, places = runs_of(offsets)
-        lanes, value = np.argsort(places).reshape(-1, length), value.spread(len(offsets))
-        for offset, run in zip(firsts, lanes, strict=True):
-            b.store(self.pointer(buffer, start + offset), value.shuffle(run))
+        value = value.spread(len(offsets))
+        for offset, lanes in _lanes_of_runs(tuple(offsets.tolist())):
+            b.store(self.pointer(buffer, start + offset), value.shuffle(lanes))
 
     def _split(self, index: Dimension) -> tuple[Dimension, np.ndarray | Vector]:
         """What the lanes share, and each lane's distance from it: an array where that is fixed."""
@@ -118,6 +118,13 @@ class Frame:
             else self.width(atom.arguments) > 1
             for atom in atoms
         )
+
+
+@lru_cache(maxsize=256)
+def _lanes_of_runs(offsets: tuple[int, ...]) -> list[tuple[int, list[int]]]:
+    """Where each contiguous run starts, and the lanes that make it up."""
+    firsts, length, places = runs_of(np.array(offsets))
+    return list(zip(firsts, np.argsort(places).reshape(-1, length).tolist(), strict=True))
 
 
 def _has_shuffled_copy(buffer: MemRef, start: Dimension, offsets: np.ndarray) -> bool:

@@ -64,10 +64,13 @@ def _interleaved(taps: list[Vector], segment_bytes: int) -> list[Vector]:
     halves = (_interleaved(part, segment_bytes) for part in (taps[:half], taps[half:]))
     for a, b in zip(*halves, strict=True):
         a, b = a.bitcast(unit), b.bitcast(unit)
-        # [segment, low or high half, element]: each half of a segment alternates with b's.
-        lanes = np.arange(a.lanes).reshape(-1, 2, segment_bytes // 2 // unit.itemsize)
-        for part in lanes.swapaxes(0, 1):
-            registers.append(
-                a.shuffle(np.stack([part, part + a.lanes], -1).ravel(), b).bitcast(dtype)
-            )
+        for lanes in _alternating(a.lanes, segment_bytes // unit.itemsize):
+            registers.append(a.shuffle(lanes, b).bitcast(dtype))
     return registers
+
+
+@cache
+def _alternating(lanes: int, segment: int) -> list[tuple[int, ...]]:
+    """Two shuffles, in which each segment's low or high half alternates with another vector's."""
+    halves = np.arange(lanes).reshape(-1, 2, segment // 2).swapaxes(0, 1)
+    return [tuple(np.stack([half, half + lanes], -1).ravel().tolist()) for half in halves]
