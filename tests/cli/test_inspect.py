@@ -63,6 +63,22 @@ def test_an_unsupported_operator_is_named_as_text(command, foreign, arguments):
     assert "\x1b" not in outcome.err
 
 
+def test_the_program_after_a_pass(command, digits):
+    assert "convolution(" in command("inspect", digits, "--after", "simplify").out
+    selected = command("inspect", digits, "--ir", "--after", "select", "--json").json["ir"]
+    assert "tiled_product(" in selected
+    assert "convolution(" not in selected
+    assert "product" in command("inspect", digits, "--after", "schedule").out
+    assert command("inspect", digits, "--after", "fusion").refuses("simplify, batches, ")
+
+
+def test_the_passes_need_fixed_sizes(command, tmp_path):
+    b = lowlite.Builder()
+    model = b.build(b.op("WHERE", [b.input((4,), "bool")], b.tensor((4, 1), "int64")))
+    model.save(path := tmp_path / "where.tflite")
+    assert command("inspect", path, "--after", "select").refuses("sizes that only a run reveals")
+
+
 def test_ir(command, digits):
     program = str(lowlite.lower(digits))
     assert "convolution(" in program

@@ -17,6 +17,10 @@ from lowlite.tools.reporting import Report, counted, format_type, printable
 def inspect(
     model: ModelFile,
     ir: Annotated[bool, Option("--ir", help="Show the primitive program.")] = False,
+    after: Annotated[
+        str | None,
+        Option(metavar="PASS", help="Show the program after a compiler pass, or its `schedule`."),
+    ] = None,
     json: Json = False,
 ) -> None:
     """Show a model's inputs, outputs, operators and metadata.
@@ -26,7 +30,7 @@ def inspect(
     """
     from lowlite.tools import inspect as tool
 
-    (show_json if json else show)(tool.inspect(model, ir=ir))
+    (show_json if json else show)(tool.inspect(model, ir=ir, after=after))
 
 
 def show(report: Report) -> None:

@@ -4,13 +4,15 @@ from collections import Counter, defaultdict
 from pathlib import Path
 
 import lowlite
+from lowlite.errors import InputError, UnsupportedError
+from lowlite.ir import Program
 from lowlite.lowering.operation import LOWERINGS, name_of
 from lowlite.model import Buffer, Model, Tensor
 from lowlite.tools import tensors
 from lowlite.tools.reporting import Report
 
 
-def inspect(path: Path, *, ir: bool) -> Report:
+def inspect(path: Path, *, ir: bool, after: str | None = None) -> Report:
     model = lowlite.load(path)
     main = model.graphs[0]
     uses = Counter(name_of(operator) for graph in model.graphs for operator in graph.operators)
@@ -36,7 +38,39 @@ def inspect(path: Path, *, ir: bool) -> Report:
         "metadata": [{"name": name, "bytes": len(data)} for name, data in model.metadata.items()],
         "files": [{"name": name, "bytes": len(data)} for name, data in model.files.items()],
     }
+    if after is not None:
+        return report | {"ir": _compiled_text(model, after)}
     return report | ({"ir": str(lowlite.lower(model))} if ir else {})
+
+
+def _compiled_text(model: Model, after: str) -> str:
+    """The program for this CPU after a pass, or its schedule."""
+    from lowlite.codegen.llvm.host import host_target
+    from lowlite.compiler.pipeline import PASSES, stages
+    from lowlite.compiler.schedule.planner import schedule_program
+    from lowlite.machines.instruction_sets import MACHINES
+
+    if after not in (names := [*PASSES, "schedule"]):
+        raise InputError(f"There is no pass {after!r}. Give --after one of: {', '.join(names)}.")
+    program, machine = lowlite.lower(model), MACHINES[host_target().instruction_set]
+    if reason := _why_not_whole(program):
+        raise UnsupportedError(
+            f"--after takes a model that compiles as one program, but this one {reason}. "
+            "--ir alone shows it before the passes."
+        )
+    if after == "schedule":
+        return str(schedule_program(program, machine))
+    return next(str(result) for name, result in stages(program, machine) if name == after)
+
+
+def _why_not_whole(program: Program) -> str | None:
+    for x in (*program.parameters, *(x for node in program.nodes for x in node.results)):
+        if x.dtype.kind == "O" or x.node.primitive == "host":
+            return "has strings or hash tables"
+        if not x.type.is_static or x.node.primitive == "read_size":
+            return "has sizes that only a run reveals"
+    regions = (region for node in program.nodes for region in node.regions)
+    return next(filter(None, map(_why_not_whole, regions)), None)
 
 
 def _describe(name: str, tensor: Tensor) -> Report:
