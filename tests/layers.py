@@ -56,14 +56,13 @@ def assembly(function, x, target):
 
 def blockwise(rng, rows, blocks, size, outputs, bits=4):
     """A matrix product with a scale for each block of the depth, and an input for it."""
-    weights = rng.integers(-(2 ** (bits - 1)), 2 ** (bits - 1), (blocks, outputs, size), np.int8)
-    scales = rng.uniform(-1, 1, (blocks, 1, outputs)).astype(np.float32)
+    weights = rng.integers(-(2 ** (bits - 1)), 2 ** (bits - 1), (outputs, blocks * size), np.int8)
+    scales = rng.uniform(-1, 1, (outputs, blocks)).astype(np.float32)
 
     def layer(x):
-        sums = ir.contract(x, ir.constant(weights), dtype=np.dtype("int32"))
-        return ir.reduce(ir.convert(sums, "float32") * scales, "add", [0])
+        return ir.scaled_contract(x, ir.narrow_constant(weights, bits % 8), ir.constant(scales))
 
-    return layer, random_array(rng, "int8", (blocks, rows, size))
+    return layer, random_array(rng, "int8", (rows, blocks * size))
 
 
 def four_bit(rng, dtype, rows, depth, outputs):
@@ -71,4 +70,5 @@ def four_bit(rng, dtype, rows, depth, outputs):
     weights = rng.integers(-8, 8, (outputs, depth), np.int8)
     weights[:2], x = [[-8], [7]], random_array(rng, dtype, (rows, depth))
     bias, x[0] = rng.integers(-(2**30), 2**30, outputs), np.iinfo(dtype).max
-    return lambda x: ir.contract(x, ir.constant(weights), dtype=np.dtype("int32")) + bias, x
+    stored = ir.narrow_constant(weights, 4)
+    return lambda x: ir.contract(x, stored, dtype=np.dtype("int32")) + bias, x

@@ -180,14 +180,14 @@ def test_blocks_are_scaled_in_registers(isa, rows, blocks, size, outputs, bits, 
 
 
 @every_instruction_set
-@pytest.mark.parametrize(("rows", "depth", "outputs"), [(1, 1024, 131), (4, 1022, 96)])
+@pytest.mark.parametrize(
+    ("rows", "depth", "outputs"), [(1, 1024, 131), (4, 1022, 96), (31, 513, 96)]
+)
 def test_four_bit_weights_share_bytes(isa, rows, depth, outputs, rng):
-    """Only an even number of steps can, and 1022 is an odd number of pairs."""
     layer = four_bit(rng, "int8", rows, depth, outputs)
     (tile,) = tiles(isa, *layer)
-    shares = (depth, tile.dot.depth) != (1022, 2)
-    assert tile.steps_per_byte == 1 + shares
-    assert (check(isa, *layer).weights.size < depth * outputs) == shares
+    assert tile.steps_per_byte == 2
+    assert check(isa, *layer).weights.size < depth * outputs
 
 
 @pytest.mark.parametrize(

@@ -62,6 +62,9 @@ CASES = {
         array(7, 6), combiner="add", window=some(draw, 1, 3, 2), **sliding(draw, 2)
     ),
     "contract": lambda draw: ir.contract(array(2, 1, 3, 4), array(3, 5, 4), dtype=INT32),
+    "scaled_contract": lambda draw: ir.scaled_contract(
+        *(ir.parameter(*x) for x in [("int8", (3, 8)), ("int8", (5, 8)), ("float32", (5, 2))])
+    ),
     "convolution": convolution,
     "checked": lambda draw: checked(array(3, 2), ir.constant(True), message="never"),
 }
@@ -70,7 +73,11 @@ MAPS = [name for name in CASES if name in PRIMITIVES and PRIMITIVES[name].index_
 
 def random_operands(node, seed):
     rng = np.random.default_rng(seed)
-    return {x: rng.integers(-1, 6, x.shape, INT32) for x in node.operands if not x.node.is_constant}
+    return {
+        x: np.asarray(rng.integers(-1, 6, x.shape), x.dtype)
+        for x in node.operands
+        if not x.node.is_constant
+    }
 
 
 def evaluated(node, operands):

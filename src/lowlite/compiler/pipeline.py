@@ -7,7 +7,6 @@ from lowlite.compiler.passes.biases import absorb_biases
 from lowlite.compiler.passes.encoding import requantize_into_encodings
 from lowlite.compiler.passes.simplify import simplify
 from lowlite.compiler.passes.tabulation import tabulate_chains
-from lowlite.compiler.select.blockwise import select_scaled_products
 from lowlite.compiler.select.kernels import select_kernels
 from lowlite.ir import Program
 from lowlite.machines.description import Machine
@@ -23,7 +22,6 @@ PASSES: dict[str, Pass] = {
     "simplify": _on_any_machine(simplify),
     "batches": split_batch,
     "tabulate": tabulate_chains,
-    "blockwise": select_scaled_products,
     "select": select_kernels,
     "pack": _on_any_machine(simplify),  # selection writes packing in the IR, and this folds it
     "biases": _on_any_machine(absorb_biases),

@@ -52,6 +52,7 @@ from lowlite.ir.functions import (
     full,
     gather,
     identity_of,
+    integer_sum,
     iota,
     log,
     logistic,
@@ -60,6 +61,7 @@ from lowlite.ir.functions import (
     maximum,
     minimum,
     move_axis,
+    narrow_constant,
     normalize_axis,
     not_equal,
     pad,
@@ -94,6 +96,7 @@ from lowlite.ir.primitives import (
     dilated,
     host,
     reduce_window,
+    scaled_contract,
     scan,
 )
 from lowlite.ir.structure import (

@@ -47,6 +47,20 @@ def is_integer(dtype: np.dtype) -> bool:
 class Type:
     dtype: np.dtype
     shape: Shape
+    # The width of integers that are narrower than the byte that holds each, such as int4 weights.
+    # Constants declare it and index maps keep it. Any other result has its dtype's whole range.
+    bits: int | None = None
+
+    @property
+    def limits(self) -> tuple[int, int]:
+        """The lowest and the highest integer."""
+        count = 2 ** (self.bits or 8 * self.dtype.itemsize)
+        lowest = -count // 2 if self.dtype.kind == "i" else 0
+        return lowest, lowest + count - 1
+
+    @property
+    def widened(self) -> Type:
+        return Type(self.dtype, self.shape)
 
     @property
     def is_static(self) -> bool:
@@ -54,6 +68,7 @@ class Type:
 
     def __str__(self) -> str:
         name = "string" if self.dtype.kind == "O" else self.dtype.name
+        name = name.replace("8", str(self.bits)) if self.bits else name
         return f"{name}[{', '.join(map(str, self.shape))}]"
 
 

@@ -292,6 +292,15 @@ def _contract(x: Array, y: Array, dtype: np.dtype, zero_points: tuple[int, int])
     return _wrapped(x @ y.swapaxes(-1, -2), dtype)
 
 
+def _scaled_contract(x: Array, y: Array, scales: Array) -> Array:
+    total, blocks = np.zeros((len(x), len(y))), scales.shape[1]
+    for rows, weights, scale in zip(
+        np.hsplit(x, blocks), np.hsplit(y, blocks), scales.T, strict=True
+    ):
+        total += _contract(rows, weights, np.dtype(np.int32), (0, 0)).astype(np.float32) * scale
+    return total
+
+
 def _convolution(
     x: Array,
     weights: Array,
@@ -371,5 +380,6 @@ RULES: dict[str, Callable[..., Any]] = {
     "argsort": _argsort,
     "reduce_window": _reduce_window,
     "contract": _contract,
+    "scaled_contract": _scaled_contract,
     "convolution": _convolution,
 }

@@ -190,6 +190,23 @@ def contract_in(node: ir.Node, dtype: Any) -> ir.Value:
     return node.replace(operands, dtype=np.dtype(dtype), zero_points=(0, 0)).result
 
 
+def block_products(x: ir.Value, y: ir.Value, blocks: int) -> ir.Value:
+    """The integer product of each block of the depth on its own, as [block, m, n]."""
+
+    def by_block(matrix: ir.Value) -> ir.Value:
+        return ir.move_axis(
+            ir.reshape(matrix, [matrix.shape[0], blocks, y.shape[1] // blocks]), 1, 0
+        )
+
+    return ir.contract(by_block(x), by_block(y), dtype=np.dtype(np.int32))
+
+
+def scaled_contract(node: ir.Node) -> ir.Value:
+    x, y, scales = node.operands
+    sums = ir.convert(block_products(x, y, scales.shape[1]), scales.dtype)
+    return ir.reduce(sums * ir.expand_dims(ir.transpose(scales, (1, 0)), 1), "add", [0])
+
+
 def by_bytes(node: ir.Node) -> ir.Value | None:
     """A product of int16 and 8-bit operands as two of bytes, if their sums are sure to fit."""
     (x, weights), (point, weight_point) = node.operands, node["zero_points"]

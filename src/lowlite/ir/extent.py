@@ -17,7 +17,7 @@ def least_elements(shape: Shape) -> int:
 def terms(node: Node) -> int:
     """How many products or pooled elements the node combines in all; 0 for other primitives."""
     match node.primitive:
-        case "contract":
+        case "contract" | "scaled_contract":
             each = node.operands[1].shape[-1:]
         case "convolution":
             each = node.operands[1].shape[1:]

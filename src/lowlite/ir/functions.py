@@ -31,6 +31,11 @@ def constant(array: ArrayLike | Dimension, dtype: DTypeLike | None = None) -> Va
     return as_value(array, dtype)
 
 
+def narrow_constant(array: np.ndarray, bits: int | None) -> Value:
+    """Bytes that all fit in so many bits. With None, any array."""
+    return primitives.constant(array=array, bits=bits) if bits else constant(array)
+
+
 def full(shape: Sequence[Dimension], fill: Any, dtype: DTypeLike | None = None) -> Value:
     return broadcast(as_value(fill, dtype), shape)
 
@@ -237,6 +242,14 @@ def reduce(
     result = primitives.reduce(x, combiner=combiner, axes=tuple(sorted(chosen)))
     kept = [1 if axis in chosen else size for axis, size in enumerate(x.shape)]
     return reshape(result, kept) if keep_axes else result
+
+
+def integer_sum(x: Value, axes: Sequence[int]) -> Value:
+    """In int32. Stored weights are summed at once, which spares a copy four times their size."""
+    stored = x.node.operands[0] if x.node.primitive == "reshape" else x
+    if stored.node.primitive == "constant":
+        return constant(stored.node["array"].reshape(x.shape).sum(tuple(axes), np.int32))
+    return reduce(convert(x, np.int32), "add", axes)
 
 
 def identity_of(combiner: str, dtype: np.dtype) -> np.ndarray:

@@ -102,9 +102,9 @@ def _same_dtype(*operands: Value) -> np.dtype:
     return operands[0].dtype
 
 
-def _sized(dtype: np.dtype, shape: Sequence[Dimension]) -> Type:
+def _sized(dtype: np.dtype, shape: Sequence[Dimension], bits: int | None = None) -> Type:
     require(all(bounds(size)[1] >= 0 for size in shape), lambda: f"shape {list(shape)} is negative")
-    return Type(dtype, tuple(shape))
+    return Type(dtype, tuple(shape), bits)
 
 
 def _one_per_axis(rank: int, **attributes: Sequence[Any]) -> None:
@@ -137,12 +137,14 @@ def _index_shape(x: Value, indices: Sequence[Value], axis: int) -> Shape:
 
 @primitive()
 def parameter(*, type: Type, name: str = "") -> Type:
-    return type
+    return type.widened
 
 
 @primitive(Trait.NEVER_FOLDED)
-def constant(*, array: np.ndarray) -> Type:
-    return Type(array.dtype, array.shape)
+def constant(*, array: np.ndarray, bits: int | None = None) -> Type:
+    """With `bits`, whoever makes it vouches that every element fits in as many."""
+    require(not bits or (array.dtype in (np.int8, np.uint8) and bits < 8), "only bytes can narrow")
+    return Type(array.dtype, array.shape, bits)
 
 
 @primitive(Trait.VIEW | Trait.REPEATS)
@@ -291,7 +293,7 @@ def lookup(x: Value, *, table: np.ndarray) -> Type:
 @primitive(Trait.VIEW | Trait.MAY_ALIAS, indexing.reshape, regions.reshape)
 def reshape(x: Value, *, shape: Shape) -> Type:
     require(may_equal(product(shape), x.size), lambda: f"cannot reshape {x.type} to {list(shape)}")
-    return _sized(x.dtype, shape)
+    return _sized(x.dtype, shape, x.type.bits)
 
 
 @primitive(Trait.KEEPS_POSITIONS | Trait.MAY_ALIAS, regions=regions.leading_axes)
@@ -313,14 +315,14 @@ def transpose(x: Value, *, order: tuple[int, ...]) -> Type:
     require(
         sorted(order) == list(range(x.rank)), lambda: f"{list(order)} does not permute {x.type}"
     )
-    return Type(x.dtype, tuple(x.shape[axis] for axis in order))
+    return Type(x.dtype, tuple(x.shape[axis] for axis in order), x.type.bits)
 
 
 @primitive(Trait.VIEW | Trait.REPEATS, indexing.broadcast, regions.elementwise)
 def broadcast(x: Value, *, shape: Shape) -> Type:
     fits = may_match(broadcast_shapes(x.shape, shape), shape)
     require(fits, lambda: f"cannot broadcast {x.type} to {list(shape)}")
-    return _sized(x.dtype, shape)
+    return _sized(x.dtype, shape, x.type.bits)
 
 
 @primitive(Trait.VIEW, indexing.slice, regions.slice)
@@ -332,7 +334,7 @@ def slice(x: Value, *, starts: Shape, sizes: Shape, strides: tuple[int, ...]) ->
         inside = all(bounds(end)[1] >= 0 and bounds(limit - end)[1] > 0 for end in ends)
         if not inside:
             require(False, f"a slice of {list(sizes)} at {list(starts)} leaves {x.type}")
-    return _sized(x.dtype, sizes)
+    return _sized(x.dtype, sizes, x.type.bits)
 
 
 @primitive(ASSEMBLY, regions=regions.pad)
@@ -372,7 +374,7 @@ def _check_window(x: Value, starts: Sequence[Value], sizes: Shape) -> None:
 def dynamic_slice(x: Value, *starts: Value, sizes: Shape) -> Type:
     """A slice at run-time `starts`, which are clamped so that it lies inside `x`."""
     _check_window(x, starts, sizes)
-    return _sized(x.dtype, sizes)
+    return _sized(x.dtype, sizes, x.type.bits)
 
 
 @primitive(STATEMENT | Trait.UPDATE, regions=regions.same)
@@ -419,7 +421,7 @@ def scan(x: Value, *, combiner: str, axis: int) -> Type:
     """The running reduction along `axis`, each element included."""
     _check_combiner(combiner, x.dtype)
     _check_axes(x, axis)
-    return x.type
+    return x.type.widened
 
 
 @primitive(STATEMENT, regions=regions.argsort)
@@ -486,6 +488,22 @@ def contract(x: Value, y: Value, *, dtype: np.dtype, zero_points: tuple[int, int
     fits = x.rank >= 2 and y.rank >= 2 and may_equal(x.shape[-1], y.shape[-1])
     require(fits, lambda: f"the depths of {x.type} and {y.type} differ")
     return Type(dtype, (*broadcast_shapes(x.shape[:-2], y.shape[:-2]), x.shape[-2], y.shape[-2]))
+
+
+@primitive(Trait.PRODUCT, regions=regions.scaled_contract)
+def scaled_contract(x: Value, y: Value, scales: Value) -> Type:
+    """result[m, n] = sum over b of scales[n, b] * (sum over k in block b of x[m, k] * y[n, k]).
+
+    The blocks divide the depth evenly. Each one's sum is exact, and the scaled sum is in float32.
+    """
+    are_typed = x.dtype == y.dtype == np.int8 and scales.dtype == np.float32
+    require(are_typed, lambda: f"cannot multiply {x.type} by {y.type} under {scales.type}")
+    fits = x.rank == y.rank == scales.rank == 2 and may_equal(x.shape[1], y.shape[1])
+    require(fits, lambda: f"the depths of {x.type} and {y.type} differ")
+    outputs, blocks = scales.shape
+    fits = outputs == y.shape[0] and blocks > 0 and y.shape[1] % blocks == 0
+    require(fits, lambda: f"scales {scales.type} do not divide {y.type} into blocks")
+    return Type(scales.dtype, (x.shape[0], outputs))
 
 
 @primitive(Trait.PRODUCT, regions=regions.convolution)
@@ -569,7 +587,7 @@ def branch(
     for region in regions:
         _check_call(region, operands)
         _check_fit(region.outputs, types, "a branch's results")
-    return types
+    return [type.widened for type in types]
 
 
 @primitive_of_many(CONTROL)
@@ -583,7 +601,7 @@ def loop(
     _check_fit(condition.outputs, [Type(BOOL, ())], "the condition's results")
     _check_fit(body.outputs, types, "the body's results")
     _check_fit(operands, types, "the initial values")
-    return types
+    return [type.widened for type in types]
 
 
 @primitive_of_many()
@@ -591,4 +609,4 @@ def host(
     *operands: Value, function: Callable[..., Sequence[np.ndarray]], types: tuple[Type, ...]
 ) -> Sequence[Type]:
     """A pure Python function of arrays, for strings and hash tables, which have no native form."""
-    return types
+    return [type.widened for type in types]

@@ -31,7 +31,10 @@ def _lines(program: Program, title: str, numbers: Iterator[int]) -> Iterator[str
     sources: tuple[str, ...] = ()
     for node in program.nodes:
         if node.primitive == "constant":
-            names[node.result] = _format_attribute(node["array"])
+            is_narrow = node.result.type.bits is not None
+            names[node.result] = (
+                f"<{node.result.type}>" if is_narrow else _format_attribute(node["array"])
+            )
             continue
         if node.sources and node.sources != sources:
             yield f"  # {', '.join(node.sources)}"

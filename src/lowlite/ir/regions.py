@@ -167,6 +167,11 @@ def contract(node: Node, region: Region) -> list[Region]:
     ]
 
 
+def scaled_contract(node: Node, region: Region) -> list[Region]:
+    rows = (region[0], region[1], region[1])
+    return [(own, Interval(0, x.shape[1])) for x, own in zip(node.operands, rows, strict=True)]
+
+
 def input_channels(outputs: Interval, depth: Dimension, width: Dimension) -> Interval:
     """Those of the groups that these output channels are in, with `width` to a group."""
     return Interval(outputs.start // width * depth, _divided_up(outputs.stop, width) * depth)

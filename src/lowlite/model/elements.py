@@ -10,8 +10,8 @@ from lowlite.errors import InputError
 from lowlite.model.format.schema import ENUMS
 
 # Stored several to a byte, lowest bits first. NumPy holds them one to a byte.
-_PACKED_BITS = {"INT2": 2, "INT4": 4, "UINT4": 4}
-_EXTENDED_BITS = _PACKED_BITS | {"BFLOAT16": 16, "FLOAT8_E4M3FN": 8, "FLOAT8_E5M2": 8}
+PACKED_BITS = {"INT2": 2, "INT4": 4, "UINT4": 4}
+_EXTENDED_BITS = PACKED_BITS | {"BFLOAT16": 16, "FLOAT8_E4M3FN": 8, "FLOAT8_E5M2": 8}
 OBJECT_TYPES = ("STRING", "RESOURCE", "VARIANT")
 
 
@@ -65,7 +65,7 @@ def unpack(content: np.ndarray, type: str, count: int) -> np.ndarray:
         assert offsets is not None, "validation checks the offsets"
         return np.array([content[start:end].tobytes() for start, end in pairwise(offsets)], object)
     content = content[: stored_size(type, count)]  # a buffer may be padded
-    if bits := _PACKED_BITS.get(type):
+    if bits := PACKED_BITS.get(type):
         # Shifting a field to the top of its byte and back extends its sign.
         fields = np.stack([content << shift for shift in range(8 - bits, -1, -bits)], axis=1)
         carrier = fields.reshape(-1)[:count].view(np.uint8 if type == "UINT4" else np.int8)
@@ -83,7 +83,7 @@ def pack(values: np.ndarray, type: str) -> np.ndarray:
         header = np.array([len(strings), *offsets], "<i4")
         return np.frombuffer(b"".join([header.tobytes(), *strings]), np.uint8)
     content = values.astype(dtype_of(type), order="C").reshape(-1).view(np.uint8)
-    if bits := _PACKED_BITS.get(type):
+    if bits := PACKED_BITS.get(type):
         per_byte = 8 // bits
         fields = np.pad(content & (2**bits - 1), (0, -len(content) % per_byte))
         shifts = np.arange(0, 8, bits, dtype=np.uint8)

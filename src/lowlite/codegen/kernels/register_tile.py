@@ -52,7 +52,8 @@ class RegisterTile:
         with b.loop(self.tile.layer.window[0]) as row:
             for running, sums in zip(totals, self._sums(zeros, row, 1), strict=True):
                 for v, (total, part) in enumerate(zip(running, sums, strict=True)):
-                    at = Expressions(self.frame).address(scales, (self.block[2], row, v * lanes))
+                    strip, register = self.tile.place(self.block[2], v)
+                    at = Expressions(self.frame).address(scales, (strip, row, register * lanes))
                     scale = b.load(at, scales.dtype, lanes)
                     total.value = part.convert(scale.dtype).multiply_add(scale, total.value)
         return [[total.value for total in running] for running in totals]
@@ -114,7 +115,8 @@ class RegisterTile:
         """Where two steps share a byte, each is read as its high half: 16 times too large."""
         tile, weights = self.tile, self.node.operands[1]
         width = tile.lanes * tile.dot.depth
-        position = (*self.block, *run, step // tile.steps_per_byte, vector * width)
+        strip, register = tile.place(self.block[2], vector)
+        position = (*self.block[:2], strip, *run, step // tile.steps_per_byte, register * width)
         at = Expressions(self.frame).address(weights, position)
         stored = self.frame.builder.load(at, weights.dtype, width).convert(tile.dot.weights)
         if tile.steps_per_byte == 1:
@@ -130,8 +132,9 @@ class RegisterTile:
         """
         b, weights, machine = self.frame.builder, self.node.operands[1], self.frame.isa.machine
         is_large = weights.size * weights.dtype.itemsize > machine.first_level_bytes
-        stride = ceiling_divide(block_bytes(weights), self.turns * math.prod(trips))
+        stride = ceiling_divide(block_bytes(self.node), self.turns * math.prod(trips))
         if is_large and stride <= machine.cache_line and 1 < self.turns <= MOST_PREFETCHING_TILES:
-            start = Expressions(self.frame).address(weights, (*self.block, 0, 0, 0, 0))
+            strip, _ = self.tile.place(self.block[2], 0)
+            start = Expressions(self.frame).address(weights, (*self.block[:2], strip, 0, 0, 0, 0))
             done = flatten((self.turn, *trip), [self.turns, *trips])
-            b.prefetch(b.offset(start, self.panel_blocks * block_bytes(weights) + done * stride))
+            b.prefetch(b.offset(start, self.panel_blocks * block_bytes(self.node) + done * stride))

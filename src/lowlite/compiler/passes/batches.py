@@ -55,7 +55,11 @@ def _count_parts(program: Program, machine: Machine) -> int:
     room = SHARED_CACHE_FACTOR * machine.cache_bytes
     enough = range(ir.ceiling_divide(max(images), room), batch)
     parts = next((n for n in enough if batch % n == 0), batch)
-    return parts if parts * sum(sizes("contract", 1)) <= sum(images) else 1
+    return (
+        parts
+        if parts * sum(sizes("contract", 1) + sizes("scaled_contract", 1)) <= sum(images)
+        else 1
+    )
 
 
 def _keeps_images_apart(node: Node, parts: int) -> bool:

@@ -55,7 +55,8 @@ class _Simplifier:
         if x in self._foldable and x not in self._folded:
             self._arrays[x] = np.asarray(ir.constant_value(x, self._arrays))
             with ir.attributed_to(*x.node.sources):
-                (self._folded[x],) = self.simplified(ir.constant(self._arrays[x]).node)
+                constant = ir.narrow_constant(self._arrays[x], x.type.bits)
+            (self._folded[x],) = self.simplified(constant.node)
         return self._folded.get(x, x)
 
     def _can_fold(self, node: Node) -> bool:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from lowlite.compiler.schedule.kernel import Kernel
 from lowlite.compiler.select.tiles import DepthwiseTile, ProductTile, Sweep, choose_sweep
-from lowlite.ir import Node, Value, ceiling_divide
+from lowlite.ir import Node, ceiling_divide
 from lowlite.machines.description import Machine
 
 FAIR_TRIPS = 14  # enough to divide about evenly among a few threads
@@ -58,8 +58,9 @@ class ProductNest(Nest):
         return f"{self.sweep.rows} pixels by {' and '.join(parts)}"
 
 
-def block_bytes(weights: Value) -> int:
-    return math.prod(weights.shape[3:]) * weights.dtype.itemsize
+def block_bytes(node: Node) -> int:
+    weights = node.operands[1]
+    return node["tile"].strips * math.prod(weights.shape[3:]) * weights.dtype.itemsize
 
 
 def product_nests(kernel: Kernel, node: Node, machine: Machine, is_shared: bool) -> list[Nest]:
@@ -69,7 +70,7 @@ def product_nests(kernel: Kernel, node: Node, machine: Machine, is_shared: bool)
     is_evenly_spaced = tile.layer.is_pointwise and all(x.is_dense for x in buffers)
     sweep = choose_sweep(tile, is_evenly_spaced, machine)
 
-    fitting = machine.cache_bytes // 4 // block_bytes(node.operands[1])
+    fitting = machine.cache_bytes // 4 // block_bytes(node)
     if is_shared and sweep.tiles < FAIR_TRIPS and tile.pixels < tile.layer.shape[3]:
         fitting = 1  # with few pixels, threads divide the weights instead
     blocks, rest = divmod(tile.layer.outputs, tile.block)

@@ -42,7 +42,7 @@ def _byte_dot(x: Value, machine: Machine) -> Dot | None:
 def _weights_fit(node: Node, dtype: type[np.integer]) -> bool:
     """Whether `dtype` holds the weights once their zero point is taken off."""
     weights, zero_point = node.operands[1], node["zero_points"][1]
-    low, high = np.iinfo(weights.dtype).min, np.iinfo(weights.dtype).max
+    low, high = weights.type.limits
     if zero_point and (array := ir.constant_value(weights)) is not None:
         low, high = int(array.min()), int(array.max())
     return np.iinfo(dtype).min <= low - zero_point and high - zero_point <= np.iinfo(dtype).max
@@ -66,23 +66,28 @@ def with_input_sums(node: Node, machine: Machine) -> Value | None:
     return node.replace(zero_points=(input_zero, middle)).result + sums * (middle - zero)
 
 
-def centred_weights(node: Node, dot: Dot, pixels: int) -> Value:
+def centred_weights(node: Node, dot: Dot, stays_narrow: bool) -> Value:
+    """With `stays_narrow`, bytes remain bytes for a word product, whose kernel widens them."""
     weights, zero_point = node.operands[1], node["zero_points"][1]
     if zero_point:
         weights = ir.convert(weights, np.int16) - zero_point
-    stay_narrow = dot.weights == np.int16 and pixels <= FEW_PIXELS and _weights_fit(node, np.int8)
-    return ir.convert(weights, np.int8 if stay_narrow else dot.weights)
+    as_bytes = stays_narrow and dot.weights == np.int16 and _weights_fit(node, np.int8)
+    return ir.convert(weights, np.int8 if as_bytes else dot.weights)
 
 
-def in_nibbles(tile: ProductTile, x: Value, weights: Value, machine: Machine) -> ProductTile:
-    """Two weights to a byte, where they fit and reading them is most of the work.
+def fits_nibbles(node: Node) -> bool:
+    """Whether a product's weights are four bits wide once their zero point is taken off.
 
     The kernel reads each as the top of a byte, so the sum must have room for bytes times bytes.
     """
-    is_worthwhile = tile.pixels <= FEW_PIXELS and weights.size > machine.first_level_bytes
-    has_room = x.dtype.itemsize == 1 and math.prod(tile.layer.window) * tile.layer.depth <= 2**16
-    if not (is_worthwhile and has_room and weights.dtype == np.int8 and tile.steps % 2 == 0):
-        return tile
-    array = ir.constant_value(weights)
-    fits = array is not None and array.min() >= -8 and array.max() <= 7
-    return replace(tile, steps_per_byte=2) if fits else tile
+    (x, weights), zero_point = node.operands, node["zero_points"][1]
+    if not weights.type.bits or node["dtype"] != np.int32:
+        return False
+    low, high = (limit - zero_point for limit in weights.type.limits)
+    depth = math.prod(weights.shape[1:] if node.primitive == "convolution" else weights.shape[-1:])
+    return low >= -8 and high <= 7 and x.dtype.itemsize == 1 and depth <= 2**16
+
+
+def in_nibbles(tile: ProductTile, node: Node) -> ProductTile:
+    """With two weights to a byte, where they fit."""
+    return replace(tile, steps_per_byte=2) if fits_nibbles(node) and tile.steps % 2 == 0 else tile

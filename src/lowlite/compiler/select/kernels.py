@@ -7,8 +7,15 @@ import numpy as np
 
 from lowlite import ir
 from lowlite.compiler.passes.encoding import encode, encoded_zero
-from lowlite.compiler.select import gaps, windows, winograd
-from lowlite.compiler.select.formats import centred_weights, choose_dot, in_nibbles, with_input_sums
+from lowlite.compiler.select import gaps, matrices, windows, winograd
+from lowlite.compiler.select.blockwise import tile_scaled_contraction
+from lowlite.compiler.select.formats import (
+    FEW_PIXELS,
+    centred_weights,
+    choose_dot,
+    in_nibbles,
+    with_input_sums,
+)
 from lowlite.compiler.select.packing import pack_depthwise, pack_product
 from lowlite.compiler.select.primitives import tiled_depthwise, tiled_product
 from lowlite.compiler.select.tiles import (
@@ -17,7 +24,7 @@ from lowlite.compiler.select.tiles import (
     choose_pixels_in_lanes,
     choose_product_tile,
 )
-from lowlite.ir import Node, Program, Value
+from lowlite.ir import Node, Program, Value, expansions
 from lowlite.machines.description import FLOAT_DOT, Dot, Machine
 
 LARGEST_DEPTHWISE_WINDOW = 128  # taps, all of which the kernel unrolls
@@ -26,24 +33,30 @@ MOST_PLANES = 64  # of a three-dimensional window, each of which is a kernel
 
 
 def select_kernels(program: Program, machine: Machine) -> Program:
-    """Afterwards no `convolution`, `contract` or `reduce_window` is left."""
+    """Afterwards no convolution, contraction or `reduce_window` is left."""
 
     def selected(node: Node) -> Value | None:
         if node.primitive == "reduce_window":
             return windows.pool_as_reduction(node)
+        if node.primitive == "scaled_contract":
+            tiled = tile_scaled_contraction(node, machine)
+            return tiled or select_in(expansions.scaled_contract(node), node)
         if node.primitive not in ("convolution", "contract"):
             return None
-        if simpler := _simpler(node) or with_input_sums(node, machine):
-            return ir.rebuild([simpler], {x: x for x in node.operands}, selected)[0]
+        if simpler := _simpler(node, machine) or with_input_sums(node, machine):
+            return select_in(simpler, node)
         dot = choose_dot(node, machine)
         if node.primitive == "contract":
             return _contraction(node, dot, machine)
         return _convolution(node, dot, machine)
 
+    def select_in(replacement: Value, node: Node) -> Value:
+        return ir.rebuild([replacement], {x: x for x in node.operands}, selected)[0]
+
     return ir.rewrite(program, selected)
 
 
-def _simpler(node: Node) -> Value | None:
+def _simpler(node: Node, machine: Machine) -> Value | None:
     """The same product in terms of ones that are closer to what the tuned kernels take."""
     (x, weights), dtype = node.operands, node["dtype"]
     if ir.is_float(dtype) and dtype.itemsize == 2:
@@ -52,7 +65,7 @@ def _simpler(node: Node) -> Value | None:
     if dtype == np.int64 and max(x.dtype.itemsize, weights.dtype.itemsize) <= 2:
         return windows.in_32_bits(node)
     if node.primitive == "contract":
-        return None
+        return matrices.with_batch_as_rows(node) or matrices.with_even_steps(node, machine)
     if x.rank > 4 and weights.shape[1] > MOST_PLANES:
         return windows.convolution_as_reduction(node)
     if x.rank != 4:
@@ -70,7 +83,7 @@ def _corrected(total: Value, node: Node, dot: Dot, weights: Value, axes: Sequenc
     zero = encoded_zero(node.operands[0].dtype, node["zero_points"][0], dot)
     if not zero:
         return total
-    sums = ir.reduce(ir.convert(weights, np.int32), "add", axes) * -zero
+    sums = ir.integer_sum(weights, axes) * -zero
     return total + (ir.expand_dims(sums, -2) if sums.rank > 1 else sums)
 
 
@@ -96,7 +109,8 @@ def _tiled(node: Node, dot: Dot, machine: Machine) -> Value:
     layer = _layer_of(node)
     node = node.replace([node.operands[0], gaps.unmarked(node.operands[1])])
     x = encode(windows.padded_input(node), node["zero_points"][0], dot)
-    weights = centred_weights(node, dot, math.prod(layer.shape[:3]))
+    has_few_pixels = math.prod(layer.shape[:3]) <= FEW_PIXELS
+    weights = centred_weights(node, dot, stays_narrow=has_few_pixels)
     if side := winograd.choose_patch(node, layer, dot, weights, machine):
         total = winograd.winograd(x, weights, layer, dot, side, machine)
     elif layer.is_depthwise:
@@ -104,9 +118,9 @@ def _tiled(node: Node, dot: Dot, machine: Machine) -> Value:
         packed = pack_depthwise(ir.convert(weights, dot.weights), column)
         total = tiled_depthwise(_staggered(x, machine), packed, tile=column)
     else:
-        tile = in_nibbles(
-            choose_product_tile(layer, dot, 1, machine), node.operands[0], weights, machine
-        )
+        tile = choose_product_tile(layer, dot, 1, machine)
+        if has_few_pixels and weights.size > machine.first_level_bytes:
+            tile = in_nibbles(tile, node)
         total = tiled_product(x, pack_product(weights, tile), tile=tile)
     return _corrected(total, node, dot, weights, [1, 2, 3])
 
@@ -131,9 +145,8 @@ def _contraction(node: Node, dot: Dot | None, machine: Machine) -> Value:
         return windows.contraction_as_reduction(node)
     layer = Layer((batches, 1, pixels, outputs), (1, 1), (1, 1), (1, 1), 1, depth)
     x = ir.reshape(ir.broadcast(x, (*batch, rows, depth)), (batches, 1, pixels, depth))
-    weights = centred_weights(node, dot, pixels)
-    tile = in_nibbles(choose_product_tile(layer, dot, batches, machine), x, weights, machine)
+    tile, weights = matrices.choose_layout(node, layer, dot, machine)
     each = ir.broadcast(weights, (*batch, outputs, depth)) if batches > 1 else weights
-    x = encode(x, node["zero_points"][0], dot)
-    total = tiled_product(x, pack_product(each, tile), tile=tile)
+    x = encode(matrices.with_whole_squares(x, tile), node["zero_points"][0], dot)
+    total = ir.slice_axis(tiled_product(x, pack_product(each, tile), tile=tile), 2, 0, pixels)
     return _corrected(ir.reshape(total, node.result.shape), node, dot, weights, [-1])

@@ -19,11 +19,12 @@ def _padded_to(x: Value, shape: Sequence[int]) -> Value:
 def pack_product(weights: Value, tile: ProductTile) -> Value:
     layer, depth = tile.layer, tile.dot.depth
     sets, runs = tile.batches * layer.groups, layer.window[0] * layer.runs
-    blocks = ir.ceiling_divide(layer.outputs, tile.block)
+    width = tile.block // tile.strips
+    strips = ir.ceiling_divide(layer.outputs, width)
     weights = ir.reshape(weights, (sets, layer.outputs, runs, layer.run_length))
-    weights = _padded_to(weights, (sets, blocks * tile.block, runs, tile.steps * depth))
-    weights = ir.reshape(weights, (sets, blocks, tile.block, runs * tile.steps, depth))
-    shape = (tile.batches, layer.groups, blocks, layer.window[0], layer.runs, tile.steps, -1)
+    weights = _padded_to(weights, (sets, strips * width, runs, tile.steps * depth))
+    weights = ir.reshape(weights, (sets, strips, width, runs * tile.steps, depth))
+    shape = (tile.batches, layer.groups, strips, layer.window[0], layer.runs, tile.steps, -1)
     packed = ir.reshape(ir.transpose(weights, (0, 1, 3, 2, 4)), shape)
     if tile.steps_per_byte == 1:
         return packed
@@ -32,10 +33,10 @@ def pack_product(weights: Value, tile: ProductTile) -> Value:
 
 
 def pack_scales(scales: Value, tile: ProductTile) -> Value:
-    """From [window row, output] to [block, window row, channel]."""
-    rows, blocks = scales.shape[0], ir.ceiling_divide(tile.layer.outputs, tile.block)
-    scales = ir.reshape(_padded_to(scales, (rows, blocks * tile.block)), (rows, blocks, -1))
-    return ir.transpose(scales, (1, 0, 2))
+    """From [output, window row] to [strip, window row, channel]."""
+    (outputs, rows), width = scales.shape, tile.block // tile.strips
+    scales = _padded_to(scales, (ir.round_up(outputs, width), rows))
+    return ir.transpose(ir.reshape(scales, (-1, width, rows)), (0, 2, 1))
 
 
 def pack_depthwise(weights: Value, tile: DepthwiseTile) -> Value:

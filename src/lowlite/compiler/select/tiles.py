@@ -6,7 +6,7 @@ from functools import cache
 
 import numpy as np
 
-from lowlite.ir import ceiling_divide
+from lowlite.ir import Dimension, ceiling_divide
 from lowlite.machines.description import FLOAT_DOT, Dot, Machine, in_pairs
 
 ADDRESS_REGISTERS = 8
@@ -59,8 +59,10 @@ class Layer:
 class ProductTile:
     """Some pixels by `vectors` registers of `lanes` output channels.
 
-    Weights are packed [batch, group, block, window row, run, step, channel, dot depth], so that a
-    tile reads them straight through. Four-bit weights may hold two steps in each byte.
+    Weights are packed [batch, group, strip, window row, run, step, channel, dot depth], so that a
+    tile reads them straight through. A strip holds a block's channels, or only one register's:
+    then tiles of every width can read the same array. Four-bit weights may hold two steps in each
+    byte.
     """
 
     layer: Layer
@@ -69,6 +71,16 @@ class ProductTile:
     vectors: int
     batches: int  # sets of weights: one for all images, or one each
     steps_per_byte: int = 1
+    has_narrow_strips: bool = False
+
+    @property
+    def strips(self) -> int:
+        """In a block."""
+        return self.vectors if self.has_narrow_strips else 1
+
+    def place(self, block: Dimension, vector: int) -> tuple[Dimension, int]:
+        """The strip that holds a register of a block's channels, and which of its registers."""
+        return (block * self.vectors + vector, 0) if self.has_narrow_strips else (block, vector)
 
     @property
     def block(self) -> int:
@@ -105,7 +117,8 @@ class Sweep:
     cycles: float
 
 
-def choose_product_tile(layer: Layer, dot: Dot, batches: int, machine: Machine) -> ProductTile:
+def product_tiles(layer: Layer, dot: Dot, batches: int, machine: Machine) -> list[ProductTile]:
+    """One of each width that is worth considering."""
     pairs, has_pairs = in_pairs(dot), math.prod(layer.shape[:3]) > batches
     if pairs in machine.fused_dots and has_pairs and layer.run_length % pairs.depth == 0:
         dot = pairs
@@ -113,7 +126,11 @@ def choose_product_tile(layer: Layer, dot: Dot, batches: int, machine: Machine) 
     while lanes > machine.segment_bytes // 4 and lanes >= 2 * layer.outputs:
         lanes //= 2
     most = min(ceiling_divide(layer.outputs, lanes), 8 // dot.pixels // (1 + layer.is_scaled))
-    tiles = [ProductTile(layer, dot, lanes, vectors, batches) for vectors in range(1, most + 1)]
+    return [ProductTile(layer, dot, lanes, vectors, batches) for vectors in range(1, most + 1)]
+
+
+def choose_product_tile(layer: Layer, dot: Dot, batches: int, machine: Machine) -> ProductTile:
+    tiles = product_tiles(layer, dot, batches, machine)
     return min(tiles, key=lambda tile: choose_sweep(tile, layer.is_pointwise, machine).cycles)
 
 
@@ -141,6 +158,8 @@ def choose_sweep(tile: ProductTile, evenly_spaced: bool, machine: Machine) -> Sw
         operands = (tile.vectors if rows > 1 else 1) + 1 + (not is_fused)
         if machine.multiplier_bytes:  # every pixel keeps a register
             operands = tile.vectors * together + rows + 2
+        if tile.steps_per_byte > 1 and tile.has_narrow_strips and rows > 1:
+            operands += tile.vectors + 1  # the bytes wait for their second step, beside a mask
         totals = rows * tile.vectors * (1 + layer.is_scaled)
         return rows % together == 0 and totals + operands <= machine.registers
 

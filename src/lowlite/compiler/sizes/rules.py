@@ -364,6 +364,13 @@ def _convolution(lengths: Lengths, node: Node, x: Value, weights: Value) -> Valu
     return node.replace([x, weights], padding=padding, input_dilations=spread).result
 
 
+@_rule("scaled_contract")
+def _scaled_contract(lengths: Lengths, node: Node, x: Value, y: Value, scales: Value) -> Value:
+    _require_fixed(node.operands[1].shape, "the shape of weights in blocks")
+    lengths.assume_equal(node.operands[0].shape[1], y.shape[1])
+    return node.replace([fitted_axis(x, 1, y.shape[1]), y, scales]).result
+
+
 @_rule("contract")
 def _contract(lengths: Lengths, node: Node, *factors: Value) -> Value:
     shapes = _shapes(node.operands)

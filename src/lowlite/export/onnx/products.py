@@ -47,6 +47,11 @@ def contract(scope: OnnxTranslator, node: ir.Node, *operands: ir.Value) -> ir.Va
     return scope.value(scope.emit("MatMul", x, y), node.result.type)
 
 
+@rule("scaled_contract")
+def scaled_contract(scope: OnnxTranslator, node: ir.Node, *operands: ir.Value) -> ir.Value:
+    return expansions.scaled_contract(node)
+
+
 def _is_standard(node: ir.Node) -> bool:
     """Whether Conv or ConvTranspose has its geometry."""
     window = node.operands[1].shape[1:-1]

@@ -44,6 +44,11 @@ def _contract(function: Function, node: ir.Node, *_: ir.Value) -> ir.Value:
     return ir.convert(function.value(product, dtype, node.result.shape), node["dtype"])
 
 
+@rule("scaled_contract")
+def scaled_contract(function: Function, node: ir.Node, *operands: ir.Value) -> ir.Value:
+    return expansions.scaled_contract(node)
+
+
 @rule("convolution")
 def _convolution(function: Function, node: ir.Node, *_: ir.Value) -> ir.Value:
     padding, dtype = node["padding"], _accumulator(node)

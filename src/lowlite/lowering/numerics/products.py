@@ -121,10 +121,6 @@ def hybrid_weights(weights: Operand) -> ir.Value:
     return ir.bitcast(weights.value, np.int8)
 
 
-def sum_of(weights: ir.Value, axes: Sequence[int]) -> ir.Value:
-    return ir.reduce(ir.convert(weights, INT32), "add", axes)
-
-
 def hybrid_product(rows: ir.Value, weights: Operand, asymmetric: bool) -> ir.Value:
     """rows[..., m, k] in float32 times integer weights[..., n, k], as float32 [..., m, n]."""
     ir.require(
@@ -137,18 +133,8 @@ def hybrid_product(rows: ir.Value, weights: Operand, asymmetric: bool) -> ir.Val
     scale, zero_point = measure(rows, [-1], asymmetric)
     total = ir.contract(to_int8(rows, scale, zero_point), stored, dtype=INT32)
     if zero_point is not None:
-        total -= ir.convert(zero_point, INT32) * ir.expand_dims(sum_of(stored, [-1]), -2)
+        total -= ir.convert(zero_point, INT32) * ir.expand_dims(ir.integer_sum(stored, [-1]), -2)
     return ir.convert(total, FLOAT32) * scale * channel_scales(weights, total.shape[-1])
-
-
-def block_products(rows: ir.Value, weights: ir.Value, size: int) -> ir.Value:
-    """Integer products of each `size` of the depth on its own, as float32 [block, m, n]."""
-
-    def by_block(matrix: ir.Value) -> ir.Value:
-        count, depth = matrix.shape
-        return ir.move_axis(ir.reshape(matrix, [count, depth // size, size]), 1, 0)
-
-    return ir.convert(ir.contract(by_block(rows), by_block(weights), dtype=INT32), FLOAT32)
 
 
 def _blockwise_product(rows: ir.Value, weights: Operand, quantization: Quantization) -> ir.Value:
@@ -156,13 +142,12 @@ def _blockwise_product(rows: ir.Value, weights: Operand, quantization: Quantizat
     scales = np.asarray(quantization.block_scales and quantization.block_scales.data, np.float32)
     units, depth = weights.shape[-2:]
     plain = size and not (quantization.block_shape or quantization.block_zero_points)
-    along_rows = plain and depth % size == 0 and scales.size * size == units * depth
+    along_rows = plain and depth % size == 0 and scales.size * size == units * depth > 0
     if not (along_rows and rows.rank == weights.rank == 2):
         return ir.contract(rows, real, dtype=FLOAT32)
-    scales = scales.reshape(units, depth // size).T[:, None]
+    block_scales = ir.constant(scales.reshape(units, depth // size))
     scale, zero_point = measure(rows, [-1], asymmetric=True)
-    total, offset = (
-        ir.reduce(block_products(steps, stored, size) * scales, "add", [0])
-        for steps in (to_int8(rows, scale, zero_point), ir.full([1, depth], 1, np.int8))
-    )
+    total = ir.scaled_contract(to_int8(rows, scale, zero_point), stored, block_scales)
+    sums = ir.integer_sum(ir.reshape(stored, [*block_scales.shape, size]), [2])
+    offset = ir.reduce(ir.convert(sums, FLOAT32) * block_scales, "add", [1])
     return (total - offset * zero_point) * scale

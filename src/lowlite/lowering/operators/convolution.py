@@ -167,5 +167,5 @@ def _hybrid(
         # Padded before it is quantized, every window holds the zero point once for each weight.
         steps = products.to_int8(ir.pad(images, [(0, 0), *padding, (0, 0)]), scale, zero_point)
         total = multiply(steps, stored, padding=((0, 0),) * len(padding))
-        total -= ir.convert(zero_point, INT32) * products.sum_of(stored, axes)
+        total -= ir.convert(zero_point, INT32) * ir.integer_sum(stored, axes)
     return ir.convert(total, FLOAT32) * (scale * scales)

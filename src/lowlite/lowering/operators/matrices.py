@@ -6,6 +6,7 @@ import numpy as np
 
 from lowlite import ir
 from lowlite.errors import UnsupportedError
+from lowlite.ir import expansions
 from lowlite.lowering.numerics import products
 from lowlite.lowering.operation import Operand, Operation, lowers
 from lowlite.model.format.attributes import decode_attributes
@@ -64,7 +65,7 @@ def _microscaled(op: Operation, x: Operand, weights: Operand) -> ir.Value:
     usable = isinstance(dilation, int | float) and 0 <= dilation < 2**127
     ir.require(usable, f"act_dilation must be a number from 0 up, not {dilation!r}")
     (count, depth), units = x.shape, weights.shape[0]
-    fits = ir.is_float(x.dtype) and weights.tensor.type == "INT2" and depth % 32 == 0
+    fits = ir.is_float(x.dtype) and weights.tensor.type == "INT2" and depth > 0 and depth % 32 == 0
     ir.require(fits, f"{spec} takes floats, and int2 weights whose depth is a multiple of 32")
 
     blocks = ir.reshape(ir.convert(x.value, np.float32), [count, depth // 32, 32])
@@ -75,7 +76,10 @@ def _microscaled(op: Operation, x: Operand, weights: Operand) -> ir.Value:
     steps = ir.reshape(ir.requantize(blocks * (1 / scale), 1, 0, np.int8, (-8, 7)), x.shape)
     # In half steps, weights that lie between the integers are whole too.
     halves = weights.value * 2 + int(spec == CENTRED_SPEC)
-    total = products.block_products(steps, halves, 32) * ir.move_axis(scale, 1, 0)
+    if (array := ir.constant_value(halves)) is not None:
+        halves = ir.narrow_constant(array, 3)
+    sums = ir.convert(expansions.block_products(steps, halves, depth // 32), np.float32)
+    total = sums * ir.move_axis(scale, 1, 0)
     return ir.reduce(total, "add", [0]) * (products.channel_scales(weights, units) / 2)
 
 

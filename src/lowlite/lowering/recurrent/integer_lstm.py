@@ -11,7 +11,7 @@ import numpy as np
 from lowlite import ir
 from lowlite.errors import UnsupportedError
 from lowlite.lowering.numerics import q15, q31
-from lowlite.lowering.numerics.products import INT32, add_bias, sum_of
+from lowlite.lowering.numerics.products import INT32, add_bias
 from lowlite.lowering.numerics.q15 import saturate, shift_right
 from lowlite.lowering.numerics.tables import power_of_two
 from lowlite.lowering.operation import Format, Operand, Operation
@@ -98,7 +98,9 @@ def _project(
     if not (weights := layout.projection):
         return stored
     total = ir.contract(stored, weights.value, dtype=INT32)
-    total = add_bias(total, layout.projection_bias) - sum_of(weights.value, [1]) * zero_point
+    total = (
+        add_bias(total, layout.projection_bias) - ir.integer_sum(weights.value, [1]) * zero_point
+    )
     scale = _ratio(weights.scale, inner.scale, hidden.scale)
     projected = ir.requantize(total, scale, hidden.zero_point, np.int8, rounding="twice")
     return _clip(projected, op["proj_clip"], op.output)
