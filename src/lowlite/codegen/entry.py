@@ -11,8 +11,9 @@ from lowlite.codegen.llvm.emitter import INDEX, Emitter, Pointer
 from lowlite.codegen.llvm.vector import BOOL, Vector, join
 from lowlite.codegen.sharing import emit_sharing
 from lowlite.compiler.schedule.memref import Allocation, MemRef
-from lowlite.compiler.schedule.specs import Call, Spec
+from lowlite.compiler.schedule.specs import Call, KernelSpec, Spec
 from lowlite.compiler.schedule.steps import Branch, Check, Step, Undoable, While
+from lowlite.ir.dimensions import substitute
 from lowlite.machines.cpus import Cpu
 from lowlite.runtime import artifact as fields
 from lowlite.runtime.artifact import FIELD_BYTES, STOPPED, KernelInfo
@@ -135,7 +136,18 @@ class Entry:
 
     def _invoke(self, b: Emitter, table: Pointer, call: Call, *share: Vector) -> None:
         pointers = (self._pointer(b, table, buffer) for buffer in call.arguments)
-        b.invoke(self._symbols[call.spec], *share, *pointers)
+        b.invoke(self._symbols[call.spec], *share, *self._counts(b, table, call), *pointers)
+
+    def _counts(self, b: Emitter, table: Pointer, call: Call) -> list[Vector]:
+        """Clamped, so that no length can take a loop outside its arrays."""
+        if not isinstance(call.spec, KernelSpec):
+            return []
+        lengths = {}
+        for name, buffer in call.kernel.lengths.items():
+            length = b.load(self._pointer(b, table, buffer), INT32).clamp(name.low, name.high)
+            lengths[name] = b.symbol(length, name.low, name.high)
+        counts = zip(call.counts, call.spec.counts, strict=True)
+        return [b.index(substitute(count, lengths)).clamp(1, most) for count, (_, most) in counts]
 
     def _task(self, call: Call) -> str:
         """A function that any thread can call to run one piece of a kernel."""
@@ -155,5 +167,7 @@ def _follow(b: Emitter, table: Pointer, field: int) -> Pointer:
 
 
 def declaration(name: str, call: Call) -> str:
-    parameters = ["i64", "i64"] * bool(call.pieces) + ["ptr"] * len(call.arguments)
+    parameters = ["i64"] * (2 * bool(call.pieces) + len(call.counts)) + ["ptr"] * len(
+        call.arguments
+    )
     return f"declare void @{name}({', '.join(parameters)})"

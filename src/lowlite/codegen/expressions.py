@@ -111,6 +111,7 @@ class Expressions:
             return elementwise.convert(self.at(x, full), total_type)
 
         reduction = Reduction(self.frame, node["combiner"], total_type, term)
-        sizes, lanes = [x.shape[axis] for axis in axes], self.frame.width(position)
+        sizes = [self.frame.count(f"terms {axis}", x.shape[axis]) for axis in axes]
+        lanes = self.frame.width(position)
         total = reduction.in_each_lane(sizes, lanes) if lanes > 1 else reduction.across_lanes(sizes)
         return elementwise.convert(total, x.dtype)

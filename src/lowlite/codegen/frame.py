@@ -29,6 +29,7 @@ class Frame:
         self._share = (
             Share(b.integer_parameter(), b.integer_parameter()) if spec.is_shared else None
         )
+        self._counts = {name: b.symbol(b.integer_parameter(), 1, n) for name, n in spec.counts}
         self._written = {store.buffer.allocation for store in self.kernel.stores}
         self._pointers = {x: b.parameter(is_read_only=x not in self._written) for x in arguments}
         self._lane_orders: dict[Symbol, np.ndarray] = {}
@@ -37,8 +38,17 @@ class Frame:
     def loops(self, loops: Sequence[Loop]) -> Iterator[tuple[Any, ...]]:
         """Gives their counters. A shared loop runs this thread's piece of its trips."""
         with ExitStack() as stack:
-            each = (self.builder.loop(x.trips, self._share if x.is_shared else None) for x in loops)
+            each = (
+                self.builder.loop(
+                    self.count(x.count, x.trips), self._share if x.is_shared else None
+                )
+                for x in loops
+            )
             yield tuple(map(stack.enter_context, each))
+
+    def count(self, name: str, most: int) -> Dimension:
+        """The argument of this name, or else `most`."""
+        return self._counts.get(name, most)
 
     def load_scalars(self) -> None:
         """Here, before any loop. Later loads of them find these."""

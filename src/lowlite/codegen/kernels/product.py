@@ -1,6 +1,7 @@
 """Dense convolutions and matrix products: the loops around a register tile."""
 
 import math
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from itertools import chain
 
@@ -13,7 +14,7 @@ from lowlite.codegen.llvm.vector import any_not_finite
 from lowlite.compiler.schedule.nests import ProductNest
 from lowlite.compiler.select.tiles import ProductTile, Sweep
 from lowlite.ir import Dimension, Node, ceiling_divide, smaller
-from lowlite.ir.indexing import Position, unflatten
+from lowlite.ir.indexing import Position, flatten, unflatten
 
 
 def emit_product(frame: Frame, node: Node) -> None:
@@ -35,18 +36,21 @@ class _Product:
 
     def emit(self) -> None:
         tile, nest, sweep = self.tile, self.nest, self.sweep
-        with self.frame.loops(nest.loops) as (batch, outer_group, panel, line, i, inner_group):
+        b, last = self.frame.builder, tile.layer.outputs // tile.block
+        needed = self.frame.count("blocks", last + 1)
+        with self.frame.loops(nest.loops) as (batch, outer_group, panel, *lines, i, inner_group):
+            line = flatten(tuple(lines), [loop.trips for loop in nest.loops[3:-2]])
             start = line * sweep.line + smaller(i * sweep.rows, sweep.line - sweep.rows)
             first, group = batch * tile.pixels + start, outer_group + inner_group
             turn = line * (sweep.tiles // sweep.lines) + i
             if nest.blocks:
-                with self.frame.builder.loop(nest.blocks) as block:
+                with b.loop(smaller(needed - panel * nest.blocks, nest.blocks)) as block:
                     self._emit_tile(
                         first, turn, (batch, group, panel * nest.blocks + block), tile.block
                     )
             if nest.rest:
-                last = tile.layer.outputs // tile.block
-                self._emit_tile(first, turn, (batch, group, last), nest.rest)
+                with nullcontext() if needed == last + 1 else b.when(b.index(needed) > last):
+                    self._emit_tile(first, turn, (batch, group, last), nest.rest)
 
     def _emit_tile(self, first: Dimension, turn: Dimension, block: Position, channels: int) -> None:
         """The first `channels` outputs of a block, for its `turn`th tile, at pixel `first`."""

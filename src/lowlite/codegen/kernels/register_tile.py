@@ -79,7 +79,8 @@ class RegisterTile:
         held = tile.steps_per_load(isa.machine)
         unrolled = max(held, tile.steps_per_byte)
         trips = [tile.layer.runs, tile.steps // unrolled]
-        with b.loops([height, *trips]) as (down, across, trip):
+        depth = ceiling_divide(self.frame.count("depth", tile.steps), unrolled)
+        with b.loops([height, trips[0], depth]) as (down, across, trip):
             run = (top + down, across)
             self._prefetch((*run, trip), [tile.layer.window[0], *trips])
             for k in range(unrolled):

@@ -58,7 +58,7 @@ def emit_scan(frame: Frame, node: Node) -> None:
         total = b.variable(
             b.constant(ir.identity_of(combiner, dtype), dtype, _row_lanes(frame, row))
         )
-        with b.loop(x.shape[axis]) as i:
+        with b.loop(frame.count("length", x.shape[axis])) as i:
             position = (*before, i, *_with_lanes(frame, after, row))
             term = elementwise.convert(Expressions(frame).at(x, position), dtype)
             total.value = elementwise.apply(combiner, term, total.value)
@@ -68,11 +68,12 @@ def emit_scan(frame: Frame, node: Node) -> None:
 def emit_argsort(frame: Frame, node: Node) -> None:
     """Heapsort, which needs no second buffer. Breaking ties by index makes it stable."""
     (store,), b, values = frame.kernel.stores, frame.builder, Expressions(frame)
-    (x,), length = node.operands, store.value.shape[-1]
+    (x,), room = node.operands, store.value.shape[-1]
+    length = frame.count("length", room)
     with frame.loops(frame.spec.nests[0].loops) as row:
 
         def place(slot: Vector) -> Position:
-            return (*row, b.symbol(slot, 0, length - 1))
+            return (*row, b.symbol(slot, 0, room - 1))
 
         def entry(slot: Vector) -> Vector:
             return frame.load(store.buffer, place(slot))
@@ -87,8 +88,8 @@ def emit_argsort(frame: Frame, node: Node) -> None:
         # The first length // 2 rounds build the heap; each later one moves its top to the end.
         with b.loop(length // 2 + length) as round:
             countdown = b.index(length // 2 + length - 1 - round)
-            is_building = countdown >= length
-            top, end = (countdown - length).maximum(0), countdown.minimum(length)
+            is_building = countdown >= (count := b.index(length))
+            top, end = (countdown - count).maximum(0), countdown.minimum(count)
             source = is_building.select(top, end)
             sinking, hole = entry(source), b.variable(top)
             frame.store(store.buffer, place(source), entry(top))

@@ -283,25 +283,25 @@ class Emitter:
         self.line(f"br {condition}, label %{if_true}, label %{if_false}{hint}\n{next_label}:")
 
     @contextmanager
-    def loop(self, count: int, share: Share | None = None) -> Iterator[Dimension]:
+    def loop(self, count: Dimension, share: Share | None = None) -> Iterator[Dimension]:
         """Run the body for 0 up to `count`, which is at least 1, or for a `share` of that range."""
         if count == 1 and share is None:
             yield 0
             return
         with ExitStack() as stack:
-            first, end = self.constant(0, INDEX), self.constant(count, INDEX)
+            first, end = self.constant(0, INDEX), self.index(count)
             if share:
-                first, end = ((share.piece + i) * count / share.pieces for i in (0, 1))
+                first, end = [(share.piece + i) * end / share.pieces for i in (0, 1)]
                 stack.enter_context(self.when(first < end))
             top, after, counter = self._label(), self._label(), self.variable(first)
             with self._scope(top):
                 current = counter.value
-                yield self.symbol(current, 0, count - 1)
+                yield self.symbol(current, 0, bounds(count)[1] - 1)
                 counter.value = following = current.derive(f"add nuw nsw {current}, 1")
                 self._branch(following.differs(end), top, after, after)
 
     @contextmanager
-    def loops(self, counts: Sequence[int]) -> Iterator[tuple[Any, ...]]:
+    def loops(self, counts: Sequence[Dimension]) -> Iterator[tuple[Any, ...]]:
         """One loop within another."""
         with ExitStack() as stack:
             yield tuple(stack.enter_context(self.loop(count)) for count in counts)

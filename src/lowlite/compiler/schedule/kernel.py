@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 
 from lowlite.compiler.schedule.memref import MemRef
-from lowlite.ir import Node, Trait, Value
+from lowlite.ir import Node, Shape, Trait, Value
+from lowlite.ir.dimensions import Symbol
 
 # The primitives that give a kernel its name, the most demanding first.
 ANCHORS = ["tiled_product", "scaled_product", "tiled_depthwise"]  # these have nests of their own
@@ -34,6 +35,23 @@ class Kernel:
     inputs: dict[Value, MemRef]
     nodes: Sequence[Node]
     sources: tuple[str, ...]
+    # In a padded program: the extents of `Limited`, and where the lengths in them are stored.
+    needed: Mapping[Value, Shape] = field(default_factory=dict)
+    inner: Mapping[Node, Shape] = field(default_factory=dict)
+    lengths: Mapping[Symbol, MemRef] = field(default_factory=dict)
+
+    def extent(self, x: Value) -> Shape:
+        return self.needed.get(x, x.shape)
+
+    def written(self, store: Store) -> Value:
+        """The value over whose elements a store loops."""
+        is_update = store.value not in self.inputs and store.value.node.primitive == "update_slice"
+        return store.value.node.operands[1] if is_update else store.value
+
+    def last_open_axis(self, x: Value) -> int:
+        """Or 0. From this axis on, the elements that are needed come first."""
+        axes = enumerate(zip(self.extent(x), x.shape, strict=True))
+        return max((axis for axis, (needed, size) in axes if needed != size), default=0)
 
     @cached_property
     def anchor(self) -> Node | None:

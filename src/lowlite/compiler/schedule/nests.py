@@ -17,6 +17,7 @@ class Loop:
     over: str
     trips: int
     is_shared: bool = False  # whether threads divide its trips
+    count: str = ""  # the argument that gives its trips, if `trips` is only the most
 
 
 @dataclass(frozen=True)
@@ -68,7 +69,15 @@ def product_nests(kernel: Kernel, node: Node, machine: Machine, is_shared: bool)
     tile: ProductTile = node["tile"]
     buffers = [kernel.stores[0].buffer, *kernel.inputs.values()]
     is_evenly_spaced = tile.layer.is_pointwise and all(x.is_dense for x in buffers)
-    sweep = choose_sweep(tile, is_evenly_spaced, machine)
+    images, height, width, _ = tile.layer.shape
+    _, rows, columns, _ = kernel.extent(node.result)
+    # A line of tiles must not run on through the padding at the end of a row or of an image.
+    has_open_images = rows != height and images > 1
+    line = height * width if has_open_images else 0
+    line = width if columns != width and tile.pixels > width else line
+    sweep = choose_sweep(tile, is_evenly_spaced, machine, line)
+    is_by_rows = has_open_images and sweep.line == width
+    lines = {"images": images, "rows": height} if is_by_rows else {"lines": sweep.lines}
 
     fitting = machine.cache_bytes // 4 // block_bytes(node)
     if is_shared and sweep.tiles < FAIR_TRIPS and tile.pixels < tile.layer.shape[3]:
@@ -80,7 +89,7 @@ def product_nests(kernel: Kernel, node: Node, machine: Machine, is_shared: bool)
 
     def nest(panels: int, blocks: int, rest: int) -> Nest:
         trips = {"weight sets": tile.batches, "groups": tile.layer.groups // groups}
-        trips |= {"panels": panels, "lines": sweep.lines, "tiles": sweep.tiles // sweep.lines}
+        trips |= {"panels": panels, **lines, "tiles": sweep.tiles // sweep.lines}
         nested = (*loops(trips, is_shared), Loop("groups of a panel", groups))
         # Its cycles follow from the rest, and a float would only lengthen the kernel's key.
         return ProductNest(nested, replace(sweep, cycles=0), blocks, rest, panel)

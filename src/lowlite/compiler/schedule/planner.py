@@ -21,14 +21,16 @@ from lowlite.compiler.schedule.kernel import Kernel, Store
 from lowlite.compiler.schedule.memref import MemRef
 from lowlite.compiler.schedule.specs import Call, call_for
 from lowlite.compiler.schedule.steps import Branch, Check, Schedule, Step, Undoable, While, may_fail
-from lowlite.ir import Node, Program, Trait, Value, with_entry
+from lowlite.compiler.schedule.trips import with_extents
+from lowlite.compiler.sizes.extents import Limited, limit_extents
+from lowlite.ir import Node, Program, Shape, Trait, Value, with_entry
 from lowlite.ir.evaluator import failure_message
 from lowlite.ir.indexing import dense_strides
 from lowlite.machines.description import Machine
 
 
 def schedule_program(program: Program, machine: Machine, threads: bool = False) -> Schedule:
-    program = optimize(program, machine)
+    program = limit_extents(optimize(program, machine))
     inputs, outputs = _new_buffers(program.inputs), _new_buffers(program.outputs)
     states = _new_buffers([state.parameter for state in program.states])
     # A state that is replaced whole changes only once everything else has succeeded.
@@ -93,21 +95,23 @@ class _Region:
 
     def __init__(
         self,
-        program: Program,
+        program: Limited,
         caller: _Caller,
         inputs: list[MemRef],
         outputs: list[MemRef],
         states: Sequence[MemRef] = (),
     ) -> None:
         self.program, self.caller, self.outputs, self.states = program, caller, outputs, states
-        self.stored = stored_values(program)
+        self.stored, self.needed = stored_values(program), dict(program.needed)
+        self.results = program.results[len(program.lengths) :]
+        self.done = {x.node for x in program.parameters}
         self.buffers = dict(zip(program.parameters, inputs, strict=True))
         self.in_place = updates_in_place(program, self.stored)
         self.must_be_dense = {x for node in program.nodes for x in _dense_operands(node)}
         for node in program.nodes:
             if node.primitive == "constant":
                 self.buffers[node.result] = MemRef.holding(node["array"])
-        for x, buffer in zip(program.results, outputs, strict=True):
+        for x, buffer in zip(self.results, outputs, strict=True):
             self.place(x, buffer)
         for node in reversed(program.nodes):
             if not node.has(Trait.CONTROL) and self.is_computed(node):
@@ -156,8 +160,42 @@ class _Region:
                 self.reinterpret(node)
             else:
                 steps += self.kernels(node)
-        results = [self.buffers[x] for x in self.program.results]
-        return steps + self.caller.copies(results, self.outputs, ("outputs",))
+            self.done.add(node)
+        results = [self.buffers[x] for x in self.results]
+        return steps + self.copies(self.results, results, self.outputs, ("outputs",))
+
+    def copies(
+        self,
+        values: Sequence[Value],
+        sources: Sequence[MemRef],
+        targets: Sequence[MemRef],
+        label: tuple[str, ...],
+    ) -> list[Step]:
+        """Of what is needed of the values. Lengths move last, since the other copies read them."""
+        steps: list[Step] = []
+        whole_sources, whole_targets = [], []
+        for x, source, target in zip(values, sources, targets, strict=True):
+            if x in self.needed and source != target:
+                self.needed[held := ir.parameter(x.dtype, x.shape)] = self.needed[x]
+                kernel = Kernel([Store(held, target)], {held: source}, (), label)
+                steps.append(self.caller.call(self.limited(kernel)))
+            else:
+                whole_sources.append(source)
+                whole_targets.append(target)
+        return steps + self.caller.copies(whole_sources, whole_targets, label)
+
+    def limited(self, kernel: Kernel) -> Kernel:
+        lengths = self.program.lengths.items()
+        known = {name: self.buffers[x] for name, x in lengths if x.node in self.done}
+        return with_extents(kernel, self.needed, self.program.inner, known) if lengths else kernel
+
+    def filling(self, node: Node, starts: Sequence[int], shape: Shape) -> Store:
+        """A pad's fill, written to a box of its result."""
+        fill, buffer = ir.broadcast(node.operands[1], shape), self.buffers[node.result]
+        if corner := self.needed.get(node.result):
+            remaining = (size - start for size, start in zip(corner, starts, strict=True))
+            self.needed[fill] = tuple(map(ir.smaller, remaining, shape))
+        return Store(fill, buffer.part(starts, shape))  # type: ignore[arg-type]
 
     def reinterpret(self, node: Node) -> None:
         source, result = self.buffers[node.operands[0]], node.result
@@ -174,12 +212,13 @@ class _Region:
         parts = [Store(x, part) for x, part in self.parts(node)]
         match node.primitive:
             case "pad" if max(node["dilations"]) > 1:
-                x, fill = node.operands
+                x = node.operands[0]
                 inside = buffer.part([n for n, _ in node["padding"]], x.shape, node["dilations"])
-                everywhere = self.kernel(node, [Store(ir.broadcast(fill, buffer.shape), buffer)])
+                everywhere = self.kernel(node, [self.filling(node, [0] * x.rank, buffer.shape)])
                 return everywhere + self.kernel(node, [Store(x, inside)])
             case "pad":
-                return self.kernel(node, _padding_stores(node, buffer)) + self.kernel(node, parts)
+                border = [self.filling(node, *slab) for slab in _slabs(node)]
+                return self.kernel(node, border) + self.kernel(node, parts)
             case "update_slice" | "scatter":
                 start = self.kernel(node, [Store(node.operands[0], buffer)])
                 undo = [self.undoable(node)] if buffer in self.states else []
@@ -201,7 +240,7 @@ class _Region:
         read = [*values, *(x for node in nodes for x in node.operands)]
         inputs = {x: self.buffers[x] for x in read if x in self.buffers}
         sources = dict.fromkeys(source for node in [*nodes, root] for source in node.sources)
-        return Kernel(stores, inputs, nodes, tuple(sources))
+        return self.limited(Kernel(stores, inputs, nodes, tuple(sources)))
 
     def undoable(self, node: Node) -> Undoable:
         """Saves the elements that an update is about to overwrite."""
@@ -216,11 +255,12 @@ class _Region:
         restore = self.fused(node, [Store(restored, self.buffers[x])])
         return Undoable(*map(replace(self.caller, threads=False).call, (save, restore)))
 
-    def region(self, region: Program, operands: Sequence[Value]) -> Program:
+    def region(self, region: Program, operands: Sequence[Value]) -> Limited:
         """Optimized, knowing which of its arguments are constants."""
         known = [array_of(x) is not None for x in operands]
         arguments = [x if k else p for x, p, k in zip(operands, region.inputs, known, strict=True)]
-        return optimize(Program(region.inputs, ir.inline(region, arguments)), self.caller.machine)
+        program = Program(region.inputs, ir.inline(region, arguments))
+        return limit_extents(optimize(program, self.caller.machine))
 
     def branch(self, node: Node) -> Branch:
         index, *inputs = (self.buffers[x] for x in node.operands)
@@ -247,13 +287,13 @@ class _Region:
             in_place = new.node in updates and new.node.operands[0] is old
             following.append(carried[i] if fixed[i] or in_place else _like(new))
             outputs[i] = old if fixed[i] else new
-        steps = _Region(Program(body.inputs, outputs), self.caller, carried, following).steps()
-        steps += self.caller.copies(following, carried, node.sources)
+        trip = _Region(replace(body, outputs=outputs), self.caller, carried, following)
+        steps = trip.steps() + trip.copies(outputs, following, carried, node.sources)
 
         condition = _like(test.outputs[0])
         testing = _Region(test, self.caller, carried, [condition]).steps()
         return [
-            *self.caller.copies(initial, carried, node.sources),
+            *self.copies(node.operands, initial, carried, node.sources),
             While(testing, condition, steps),
         ]
 
@@ -270,14 +310,11 @@ def _dense_operands(node: Node) -> Iterator[Value]:
             yield from (x, beneath_reshape(x))
 
 
-def _padding_stores(node: Node, buffer: MemRef) -> list[Store]:
-    """Fill the slabs around the operand."""
-    x, fill = node.operands
+def _slabs(node: Node) -> Iterator[tuple[tuple[int, ...], Shape]]:
+    """The corner and shape of each box around a pad's operand."""
+    x = node.operands[0]
     corner = [before for before, _ in node["padding"]]
-    stores = []
     for axis, (before, after) in enumerate(node["padding"]):
         for start, size in ((0, before), (before + x.shape[axis], after)):
             starts = (*corner[:axis], start, *[0] * (x.rank - axis - 1))
-            shape = (*x.shape[:axis], size, *buffer.shape[axis + 1 :])
-            stores.append(Store(ir.broadcast(fill, shape), buffer.part(starts, shape)))
-    return stores
+            yield starts, (*x.shape[:axis], size, *node.result.shape[axis + 1 :])

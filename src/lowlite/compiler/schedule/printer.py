@@ -76,5 +76,6 @@ def _nests(spec: KernelSpec, work: str) -> Iterator[str]:
         loops = [loop for loop in nest.loops if loop.trips > 1]
         for depth, loop in enumerate(loops):
             sharing = ", shared among threads" if loop.is_shared else ""
-            yield f"{'  ' * depth}for {loop.over} in {loop.trips}{sharing}:"
+            trips = f"up to {loop.trips}" if loop.count else loop.trips
+            yield f"{'  ' * depth}for {loop.over} in {trips}{sharing}:"
         yield "  " * len(loops) + (f"{nest.body}: {work}" if nest.body else work)

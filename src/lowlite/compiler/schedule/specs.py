@@ -3,7 +3,7 @@
 A spec is the key by which layers and models share code, and all that the code generator sees.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Literal
 
@@ -13,8 +13,9 @@ from lowlite.compiler.schedule.fills import FillSpec, as_fill
 from lowlite.compiler.schedule.kernel import Kernel
 from lowlite.compiler.schedule.memref import MemRef
 from lowlite.compiler.schedule.nests import NESTS, Nest
+from lowlite.compiler.schedule.trips import opened
 from lowlite.compiler.schedule.vectorizing import vector_nests
-from lowlite.ir import Node, ceiling_divide
+from lowlite.ir import Dimension, Node, ceiling_divide
 from lowlite.machines.description import Machine
 
 # Handing work to another core and back costs about two thousand cycles.
@@ -32,11 +33,12 @@ Epilogue = Literal["unrolled", "looped", "lane by lane"]
 
 @dataclass(frozen=True)
 class KernelSpec:
-    """Its code takes a piece and a count of pieces if it is shared, and then the arguments."""
+    """Its code takes a piece and a count of pieces if it is shared, its counts, and its arrays."""
 
     dataflow: Dataflow
     nests: tuple[Nest, ...]
     epilogue: Epilogue = "unrolled"
+    counts: tuple[tuple[str, int], ...] = ()  # that a run decides: each one's name, and its most
 
     @property
     def is_shared(self) -> bool:
@@ -54,27 +56,37 @@ class Call:
     arguments: list[MemRef]
     kernel: Kernel
     pieces: int = 0  # for each thread, if threads share it
+    counts: tuple[Dimension, ...] = ()  # in terms of the kernel's lengths, before they are clamped
 
 
 def call_for(kernel: Kernel, machine: Machine, threads: bool) -> Call:
     cycles = int(estimated_cycles(kernel, machine)) if threads and kernel.is_divisible else 0
     is_shared = cycles >= SHARED_CYCLES
-    if not is_shared and (fill := as_fill(kernel, machine)):
+    if not (is_shared or kernel.needed) and (fill := as_fill(kernel, machine)):
         return Call(*fill, kernel)
     dataflow, arguments = frozen(kernel, machine)
     if anchor := kernel.anchor:
         nests = NESTS[anchor.primitive](kernel, anchor, machine, is_shared)
         spec = KernelSpec(dataflow, tuple(nests), _epilogue(kernel, anchor, machine))
     else:
-        spec = _vectorized(dataflow, machine, is_shared)
+        splits = tuple(kernel.last_open_axis(kernel.written(x)) for x in kernel.stores)
+        spec = _vectorized(dataflow, machine, is_shared, splits)
     pieces = min(ceiling_divide(cycles, PIECE_CYCLES), MOST_PIECES) if is_shared else 0
-    return Call(spec, arguments, kernel, pieces)
+    if not (kernel.needed or kernel.inner):
+        return Call(spec, arguments, kernel, pieces)
+    open_nests, counts = opened(kernel, spec.nests)
+    spec = replace(
+        spec, nests=open_nests, counts=tuple((name, n.most) for name, n in counts.items())
+    )
+    return Call(spec, arguments, kernel, pieces, tuple(n.value for n in counts.values()))
 
 
 @lru_cache(maxsize=1024)
-def _vectorized(dataflow: Dataflow, machine: Machine, is_shared: bool) -> KernelSpec:
+def _vectorized(
+    dataflow: Dataflow, machine: Machine, is_shared: bool, splits: tuple[int, ...]
+) -> KernelSpec:
     kernel, _ = dataflow.thawed()
-    return KernelSpec(dataflow, tuple(vector_nests(kernel, machine, is_shared)))
+    return KernelSpec(dataflow, tuple(vector_nests(kernel, machine, is_shared, splits)))
 
 
 def _epilogue(kernel: Kernel, anchor: Node, machine: Machine) -> Epilogue:

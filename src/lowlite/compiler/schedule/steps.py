@@ -76,7 +76,7 @@ def buffers_of(step: Step) -> Sequence[MemRef]:
     """Those that it uses itself, rather than through the steps within it."""
     match step:
         case Call():
-            return step.arguments
+            return [*step.arguments, *step.kernel.lengths.values()]
         case Check() | While():
             return [step.condition]
         case Branch():

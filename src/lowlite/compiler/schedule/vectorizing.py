@@ -60,23 +60,24 @@ def _nest(
     return VectorNest(loops(trips), shape, split, lanes, across, rows)
 
 
-def vector_nests(kernel: Kernel, machine: Machine, is_shared: bool) -> Iterator[Nest]:
-    """One for each store."""
-    for store in kernel.stores:
-        nest = _cheapest(kernel, store, machine)
+def vector_nests(
+    kernel: Kernel, machine: Machine, is_shared: bool, splits: Sequence[int]
+) -> Iterator[Nest]:
+    """One for each store, whose lanes span no axis before its entry in `splits`."""
+    for store, split in zip(kernel.stores, splits, strict=True):
+        nest = _cheapest(kernel, store, machine, split)
         yield replace(nest, loops=loops({x.over: x.trips for x in nest.loops}, is_shared))
 
 
-def _cheapest(kernel: Kernel, store: Store, machine: Machine) -> VectorNest:
-    node = store.value.node
-    value = node.operands[1] if node.primitive == "update_slice" else store.value
+def _cheapest(kernel: Kernel, store: Store, machine: Machine, split: int) -> VectorNest:
+    value = kernel.written(store)
     reduces = any(node.primitive == "reduce" for node in kernel.nodes)
     widest = machine.loop_lanes(REDUCTION_REGISTERS if reduces or value.dtype.itemsize == 1 else 2)
     candidates = _along_last_axes(value.shape, widest, machine.lanes)
     if widest > 1 and _transposes(kernel):
         candidates = itertools.chain(candidates, _blocks(value.shape))
     costs: dict[VectorNest, float] = {}
-    for nest in candidates:
+    for nest in (nest for nest in candidates if nest.split >= split):
         estimate = Estimate(kernel, machine)
         counters = [estimate.unknown(loop.trips - 1) for loop in nest.loops]
         position = nest.position(counters, estimate.lanes(nest.lanes * nest.rows))

@@ -135,8 +135,11 @@ def choose_product_tile(layer: Layer, dot: Dot, batches: int, machine: Machine) 
 
 
 @cache
-def choose_sweep(tile: ProductTile, evenly_spaced: bool, machine: Machine) -> Sweep:
-    """Along image rows, or through all pixels, which wastes less but may cost addressing."""
+def choose_sweep(tile: ProductTile, evenly_spaced: bool, machine: Machine, only: int = 0) -> Sweep:
+    """Along image rows, or through all pixels, which wastes less but may cost addressing.
+
+    `only` asks for lines of that many pixels.
+    """
     layer, costs, is_fused = tile.layer, machine.costs, tile.dot in machine.fused_dots
     steps = layer.window[0] * layer.runs * tile.steps
     whole, rest = divmod(ceiling_divide(layer.outputs, tile.lanes), tile.vectors)
@@ -164,7 +167,7 @@ def choose_sweep(tile: ProductTile, evenly_spaced: bool, machine: Machine) -> Sw
         return rows % together == 0 and totals + operands <= machine.registers
 
     sweeps = []
-    for line in dict.fromkeys([tile.pixels, layer.shape[2]]):
+    for line in [only] if only else dict.fromkeys([tile.pixels, layer.shape[2]]):
         is_scattered = line != layer.shape[2] and not evenly_spaced
         for rows in filter(
             fits, range(1, min(line, ADDRESS_REGISTERS if is_scattered else 14) + 1)

@@ -24,7 +24,7 @@ class Lengths:
     ceilings: dict[Dimension, int] = field(default_factory=dict)
     # Conditions that have yet to be checked, each with its message.
     guards: list[tuple[Value, str]] = field(default_factory=list)
-    _assumed: set[Dimension] = field(default_factory=set)
+    assumed: set[Dimension] = field(default_factory=set)  # not to be negative
 
     def define(self, symbol: Symbol, value: Value, low: int, high: int) -> None:
         self.narrowed[symbol] = ir.symbol(symbol, low, high)
@@ -78,13 +78,13 @@ class Lengths:
 
     def assume(self, excess: Dimension, problem: str) -> None:
         """Fail the run with `problem` if `excess` is negative."""
-        if excess not in self._assumed and ir.bounds(substitute(excess, self.narrowed))[0] < 0:
-            self._assumed.add(excess)
+        if excess not in self.assumed and ir.bounds(substitute(excess, self.narrowed))[0] < 0:
+            self.assumed.add(excess)
             self.guards.append((self.exact(excess) >= 0, problem))
 
     def assume_equal(self, a: Dimension, b: Dimension) -> None:
-        if a != b and not {a - b, b - a} <= self._assumed:
-            self._assumed |= {a - b, b - a}
+        if a != b and not {a - b, b - a} <= self.assumed:
+            self.assumed |= {a - b, b - a}
             self.guards.append((ir.equal(self.exact(a - b), 0), "its operands' shapes do not fit"))
 
     # Arrays

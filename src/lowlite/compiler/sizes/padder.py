@@ -29,11 +29,12 @@ LENGTH = Type(np.dtype(np.int32), ())
 
 @dataclass(frozen=True)
 class OpenSize:
-    """A size that a node reveals, and that needs a capacity."""
+    """A size that needs a capacity."""
 
     symbol: Symbol
-    node: Node
-    bound: int | None  # that no valid run exceeds, if there is one
+    node: Node | None  # that reveals it, unless an input's shape does
+    bound: int | None = None  # that no valid run exceeds, if there is one
+    is_in_control_flow: bool = False
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,7 @@ class Padded:
     program: Program
     given: tuple[Symbol, ...]
     reported: tuple[Dimension, ...]
+    assumed: tuple[Dimension, ...]  # a run fails if one of these is negative
     # The failures that more room would mend, by message: the symbol and its capacity.
     overflows: dict[str, tuple[Symbol, int]]
 
@@ -53,17 +55,15 @@ class Padded:
 def pad_to_capacity(
     program: Program, choose: Callable[[OpenSize], int], also_reported: Sequence[Dimension] = ()
 ) -> Padded:
-    """The inputs' symbols bring their own bounds, and `choose` gives any other's capacity.
-
-    The outputs' open sizes are reported, and those of `also_reported` that follow from them.
-    """
+    """`choose` gives each capacity. The outputs' open sizes are reported, and any others asked."""
     given = tuple(dict.fromkeys(symbols_in(tuple(x.shape for x in program.inputs))))
     scope = _Scope(program, choose)
     lengths, vector = scope.lengths, ir.parameter(np.int32, [len(given)], "sizes")
     for i, symbol in enumerate(given):
         with ir.attributed_to("An input"):
             size = ir.reshape(ir.slice_axis(vector, 0, i, 1), ())
-            scope.admit(symbol, size, symbol.low, symbol.high)
+            capacity = min(choose(OpenSize(symbol, None)), symbol.high)
+            scope.admit(symbol, size, symbol.low, capacity)
     inputs = []
     for x in program.inputs:
         dense = dense_shape(x.shape)
@@ -87,7 +87,8 @@ def pad_to_capacity(
     report = ir.stack([*map(lengths.scalar, reported), ir.constant(0, np.int32)], 0)
     states = [replace(state, update=scope.values[state.update]) for state in program.states]
     padded = Program([*inputs, vector], [*outputs, scope.checked(report)], states)
-    return Padded(padded, given, reported, scope.overflows)
+    assumed = tuple(sorted(lengths.assumed, key=str))
+    return Padded(padded, given, reported, assumed, scope.overflows)
 
 
 def _reshaped(lengths: Lengths, x: Value, before: Shape, after: Shape) -> Value:
@@ -101,6 +102,7 @@ class _Scope:
     program: Program
     choose: Callable[[OpenSize], int]
     overflows: dict[str, tuple[Symbol, int]] = field(default_factory=dict)
+    is_region: bool = False
     lengths: Lengths = field(default_factory=Lengths)
     values: dict[Value, Value] = field(default_factory=dict)
     _guards: list[tuple[tuple[str, ...], str, Value]] = field(default_factory=list)
@@ -167,20 +169,22 @@ class _Scope:
         """A symbol that is in no array's shape needs no capacity."""
         high = symbol.high
         if symbol in self._in_shapes:
-            high = self._capacity(OpenSize(symbol, node, self._bound_from_slices(symbol)))
+            bound = self._bound_from_slices(symbol)
+            high = self._capacity(OpenSize(symbol, node, bound, self.is_region))
         self.admit(symbol, x, symbol.low, max(high, symbol.low))
 
     def _capacity(self, size: OpenSize, least: int = 0) -> int:
         capacity = max(self.choose(size), least)
         if size.bound is not None and capacity >= size.bound:
             return size.bound
+        assert size.node
         message = ": ".join([*size.node.sources[:1], _too_large(size.symbol, capacity)])
         self.overflows[message] = size.symbol, capacity
         return capacity
 
     @functools.cached_property
     def _in_shapes(self) -> set[Symbol]:
-        values = (y for node in _nested(self.program.nodes) for y in node.results)
+        values = (y for node in nested(self.program.nodes) for y in node.results)
         return set(symbols_in(tuple(y.shape for y in values)))
 
     def _bound_from_slices(self, symbol: Symbol) -> int | None:
@@ -200,7 +204,7 @@ class _Scope:
 
     def _inlined(self, node: Node, operands: Sequence[Value]) -> list[Value]:
         (region,) = node.regions
-        inner = _Scope(region, self.choose, self.overflows, self.lengths, _guards=self._guards)
+        inner = replace(self, program=region, is_region=True, values={})
         for x, given, array in zip(region.inputs, node.operands, operands, strict=True):
             inner.values[x] = self._conformed(array, given.shape, x.shape)
         inner.pad_nodes()
@@ -218,7 +222,7 @@ class _Scope:
         self, region: Program, arrays: Sequence[Value], captured: Sequence[Symbol]
     ) -> tuple[_Scope, list[Value]]:
         """A region's scope, and its parameters: the arrays, and then the sizes that it captures."""
-        inner = _Scope(region, self.choose, self.overflows)
+        inner = _Scope(region, self.choose, self.overflows, is_region=True)
         parameters = [ir.parameter(x.dtype, x.shape) for x in arrays]
         inner.values.update(zip(region.inputs, parameters, strict=True))
         for symbol in captured:
@@ -287,7 +291,8 @@ class _Scope:
         lengths, captured, decided = self.lengths, self._captured(node), self._decided_by(node)
         rooms = [list(x.shape) for x in operands]
         for i, axis, symbol in decided:
-            size = OpenSize(symbol, node, self._settled_size(node, i, axis, rooms[i][axis]))
+            bound = self._settled_size(node, i, axis, rooms[i][axis])
+            size = OpenSize(symbol, node, bound, is_in_control_flow=True)
             rooms[i][axis] = self._capacity(size, least=max(rooms[i][axis], 1))
         arrays = []
         for i, (x, given) in enumerate(zip(operands, node.operands, strict=True)):
@@ -342,17 +347,17 @@ def _too_large(symbol: Symbol, capacity: int) -> str:
     return f"the size {symbol} is over its bound of {capacity}"
 
 
-def _nested(nodes: Sequence[Node]) -> Iterator[Node]:
+def nested(nodes: Sequence[Node]) -> Iterator[Node]:
     for node in nodes:
         yield node
         for region in node.regions:
-            yield from _nested(region.nodes)
+            yield from nested(region.nodes)
 
 
 def _mentioned(nodes: Sequence[Node]) -> list[Symbol]:
     """The symbols in the types and attributes of these nodes, and of those in their regions."""
     mentions = (
         (*node.attributes.values(), *(x.shape for x in (*node.operands, *node.results)))
-        for node in _nested(nodes)
+        for node in nested(nodes)
     )
     return list(dict.fromkeys(symbols_in(tuple(mentions))))
