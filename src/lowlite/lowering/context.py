@@ -1,7 +1,7 @@
 """What all the scopes of one lowering share."""
 
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -24,6 +24,8 @@ class Context:
     held: Mapping[str, np.ndarray] = field(default_factory=dict)
     # Whether `Operation.assuming` makes a check. An export to another format goes without.
     checks_assumptions: bool = False
+    # Told of a loop that is being unrolled for many trips, which it may stop by raising.
+    on_long_loop: Callable[[], None] = lambda: None
     # The shape that each tensor last had.
     shapes: dict[Tensor, ir.Shape] = field(default_factory=dict, init=False)
     # The state that the model's CALL_ONCE operators set up.

@@ -1,5 +1,6 @@
 """Branches, loops and calls."""
 
+import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
@@ -11,6 +12,8 @@ from lowlite.errors import Error
 from lowlite.lowering import regions
 from lowlite.lowering.operation import Operand, Operation, lower_operation, lowers
 from lowlite.model.annotated import fused_operator, is_annotated
+
+FEW_TRIPS = 8  # that are worth unrolling, so that every shape is fixed
 
 
 @lowers("CALL")
@@ -76,7 +79,10 @@ def while_(op: Operation, *arguments: Operand) -> Sequence[ir.Value]:
         return [_folded(x) for x in scope.call(body, values)]
 
     def unrolled(values: Sequence[ir.Value]) -> Sequence[ir.Value]:
+        trips = itertools.count()
         while goes_on(values):
+            if next(trips) == FEW_TRIPS:
+                scope.context.on_long_loop()
             values = trip(values)
         return values
 

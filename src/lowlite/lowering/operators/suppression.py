@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from lowlite import ir
+from lowlite.ir.primitives import may_match
 from lowlite.lowering import heap
 from lowlite.lowering.boxes import DROPPED, Boxes, best_of, columns, first_with, overlap, pick
 from lowlite.lowering.indices import read_at, write_at
@@ -196,7 +197,7 @@ def non_max_suppression(
     score_threshold: Operand,
     sigma: Operand | None = None,
 ) -> list[ir.Value]:
-    fits = boxes.rank == 2 and boxes.shape[1] == 4 and scores.shape == boxes.shape[:1]
+    fits = boxes.rank == 2 and boxes.shape[1] == 4 and may_match(scores.shape, boxes.shape[:1])
     ir.require(fits, f"boxes {boxes.value.type} and scores {scores.value.type} do not fit")
     rules = [x for x in (iou_threshold, score_threshold, sigma) if x]
     floats = all(x.dtype == np.float32 for x in (boxes, scores, *rules))
