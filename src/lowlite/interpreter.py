@@ -167,7 +167,9 @@ class Interpreter:
         def view() -> np.ndarray:
             array = self._main.array(_tensor_at(self._main, tensor_index))
             if array.dtype.kind == "O":
-                raise InputError("Strings have no views. Use get_tensor() and set_tensor().")
+                raise InputError(
+                    "tensor() does not work for strings. Use get_tensor() and set_tensor()."
+                )
             self._loans.add(loan := _Loan(array))
             self._main.enter = None  # so that only a run after this looks for views
             return np.asarray(loan).view(array.dtype).reshape(array.shape)

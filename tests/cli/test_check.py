@@ -42,7 +42,7 @@ def test_the_summary_leads_with_the_share_and_the_costliest_cause(command):
     assert outcome.status == 0
     assert outcome.out.splitlines() == [
         "npu takes 25.0% of the multiply-adds",
-        "1 of 4 nodes in 1 partition; 24 B cross their borders",
+        "1 of 4 nodes in 1 partition; 24 B copied in and out",
         "",
         "Partition  Nodes  Multiply-adds   In   Out  First node",
         "        0      1          25.0%  8 B  16 B           2",
@@ -82,7 +82,7 @@ def test_strict(command):
     outcome = command("check", "warned.tflite", "--target", "npu.py", "--strict")
     assert outcome.status == 1
     assert outcome.out.startswith("npu takes 100% of the nodes")
-    assert "will fail or be wrong:\n- On npu, zero comes out negative" in outcome.out
+    assert "will fail or give wrong results:\n- On npu, zero comes out negative" in outcome.out
 
 
 def test_a_model_without_nodes(command):

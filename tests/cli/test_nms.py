@@ -86,7 +86,7 @@ def test_run_lists_detections(command, labels):
     assert cat["box"] == pytest.approx({"top": 0.3, "left": 0.6, "bottom": 0.5, "right": 0.9})
     assert "dog" in command(*arguments, "--min-score", 0).out
     assert "dog" not in command(*arguments, "--min-score", 0, "--top", 1).out
-    assert "Nothing is detected" in command(*arguments, "--min-score", 1).out
+    assert "Nothing was detected" in command(*arguments, "--min-score", 1).out
 
 
 def test_run_lists_every_class_of_a_box_and_no_unused_row(command):
@@ -108,6 +108,6 @@ def test_run_refuses(command, digits):
     Path("labels.txt").write_text("dog\ncat\nowl\nfox\n")
     assert command("run", model, photo, "--labels", "labels.txt").refuses("4 labels", "3 classes")
     assert command("run", model, photo, "-o", photo).refuses("would overwrite")
-    assert command("run", model, "-o", "drawn.png").refuses("no input is one")
+    assert command("run", model, "-o", "drawn.png").refuses("needs an image")
     assert command("run", digits, photo, "-o", "drawn.png").refuses("nms attach")
     assert command("run", digits, "--min-score", 0.5).refuses("applies to detectors")

@@ -19,7 +19,7 @@ def test_an_open_size_that_is_taken_as_one(command, flags, length):
     b.build(rectifier(b, (-1, length, 3), "x")[1]).save("model.tflite")
     outcome = command(*flags.split(), "model.tflite")
     assert outcome.status == 0
-    assert ("[?, ?, 3], and is taken as [1, 1, 3]" in outcome.err) == (length < 0)
+    assert ("[?, ?, 3], so [1, 1, 3] is used" in outcome.err) == (length < 0)
 
 
 def test_signatures_that_an_export_leaves_out(command):

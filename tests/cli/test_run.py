@@ -114,7 +114,7 @@ def test_floats_are_quantized_and_results_are_real(run):
 
 def test_image_flags_are_not_silently_ignored(run):
     unary("NEG")
-    assert run(LOGITS, "--std", 255).refuses("apply to images")
+    assert run(LOGITS, "--std", 255).refuses("need an image")
 
 
 def test_an_open_batch_follows_the_array(run):

@@ -3,7 +3,7 @@
 import pytest
 from detectors import exported, raw_detector
 
-from lowlite.jit import library
+from lowlite.jit import loader
 from lowlite.jit.cache import MemoryCache
 
 
@@ -19,6 +19,6 @@ def test_a_second_start_compiles_nothing(command, builds, monkeypatch, digits, c
     assert command(*arguments).status == 0
     assert builds
     builds.clear()
-    monkeypatch.setattr(library, "IN_MEMORY", MemoryCache())  # as in a new process
+    monkeypatch.setattr(loader, "IN_MEMORY", MemoryCache())  # as in a new process
     assert command(*arguments).status == 0
     assert not builds

@@ -165,7 +165,7 @@ def test_names_signatures_and_other_outputs():
         ([(1, 50, 8)], {}, "name its head"),
         ([(1, 50, 8)], {"head": "yolo"}, "no head 'yolo'"),
         ([(1, 50, 8)], {"head": "yolov5", "anchors": some_anchors(50)}, "takes no anchors"),
-        ([(1, 8, 8, 24)], {"head": "yolov5"}, "levels joined"),
+        ([(1, 8, 8, 24)], {"head": "yolov5"}, "levels concatenated"),
     ],
 )
 def test_bad_input(shapes, arguments, message):

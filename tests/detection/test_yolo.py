@@ -257,7 +257,11 @@ def test_the_graph_shows_corners_and_pixels(stride, as_corners):
         (raw_detector((1, 10, CELLS)), {"head": "yolov8", "classes": 9}, "room for 6"),
         (raw_detector((1, 84, CELLS)), {"head": "yolov5"}, "one for each cell.* --head yolov8"),
         (raw_detector((1, 378, 85)), {"head": "yolo11"}, "three for each cell.* --head yolov5"),
-        (raw_detector((1, 9, 96), (1, 9, 24), (1, 9, 6)), {"head": "yolov8"}, "levels joined"),
+        (
+            raw_detector((1, 9, 96), (1, 9, 24), (1, 9, 6)),
+            {"head": "yolov8"},
+            "levels concatenated",
+        ),
         (raw_detector((1, 20, CELLS), (1, 16, 24, 8)), {"head": "yolov8"}, "--classes 8"),
         (raw_detector((1, 50, 4), (1, 50, 9)), {"head": "yolov5"}, "objectness.* --classes 8"),
         (graph_of(), {"head": "yolox"}, "distances.* --head yolov8"),

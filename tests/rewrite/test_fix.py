@@ -206,7 +206,7 @@ def test_a_model_that_cannot_be_run_is_verified_change_by_change():
     y = b.op("SQUEEZE", [b.input((1, 6))], b.tensor((6,)))
     result = lowlite.fix(b.build(b.custom("Mystery", [y], b.tensor((6,)))), "xnnpack")
     assert (operators(result.model), result.differences) == (["RESHAPE", "CUSTOM"], ())
-    assert "Each change was run alone" in result.notes[0]
+    assert "Each change was tested alone" in result.notes[0]
 
 
 def test_loop_bodies_are_rewritten_and_an_endless_loop_is_not_run():

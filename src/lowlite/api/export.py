@@ -79,7 +79,7 @@ def to_object(
 def _require_fixed_memory(program: ir.Program) -> None:
     def refuse(place: str, what: str) -> None:
         raise UnsupportedError(
-            f"{place}: an object file has one fixed arena, and cannot hold {what}."
+            f"{place}: an object file has a fixed amount of memory, so it cannot hold {what}."
         )
 
     for node in program.nodes:

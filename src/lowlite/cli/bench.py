@@ -80,7 +80,7 @@ def _show_profile(kernels: list[Report], limits: dict[str, float]) -> None:
         rate, limit = seconds and work / seconds, limits.get(kernel["format"])
         rows.append(
             (
-                kernel["kernel"] + ("" if kernel["native"] else " (evaluator)"),
+                kernel["kernel"] + ("" if kernel["native"] else " (in Python)"),
                 duration(seconds),
                 f"{seconds / total:.1%}",
                 f"{rate / 1e9:.1f}" if rate else "",
@@ -88,8 +88,8 @@ def _show_profile(kernels: list[Report], limits: dict[str, float]) -> None:
                 ", ".join(kernel["nodes"]),
             )
         )
-    numbers = ["Time", "Share", "GMAC/s", "Of limit"]
+    numbers = ["Time", "Share", "GMAC/s", "Of peak"]
     show_table(["Kernel", *numbers, "Nodes"], rows, right=numbers)
     rates = ", ".join(f"{name} {limit / 1e9:.0f}" for name, limit in limits.items())
     show_line()
-    show_line(f"The kernels ran on one core, whose measured limits in GMAC/s are: {rates}.")
+    show_line(f"The kernels ran on one core. Its measured peak rates in GMAC/s are: {rates}.")

@@ -21,8 +21,8 @@ from lowlite.tools.reporting import Report, counted
 ROWS = 12  # of a table; --json and --html have them all
 HEADINGS = {
     "refusal": "Why nodes stay on the CPU",
-    "warning": "Accepted, but will fail or be wrong",
-    "note": "Only the device can decide",
+    "warning": "Accepted, but will fail or give wrong results",
+    "note": "Depends on the device",
 }
 
 
@@ -62,7 +62,7 @@ def check(
     from lowlite.tools import check as tool
 
     if strict and target is None:
-        raise InputError("--strict asks about one target. Name it with --target.")
+        raise InputError("--strict needs one target. Name it with --target.")
     report = tool.check(
         model,
         target,
@@ -82,7 +82,7 @@ def show(report: Report) -> None:
         return
     nodes, partitions = report["nodes"], report["partitions"]
     show_line(f"{report['target']} takes {percent(report['share'])} of the {_unit(report)}", "bold")
-    crossing = f"; {size(_crossing(report))} cross their borders" if partitions else ""
+    crossing = f"; {size(_crossing(report))} copied in and out" if partitions else ""
     show_line(
         f"{_delegated(report)} of {counted(len(nodes), 'node')} in "
         f"{counted(len(partitions), 'partition')}{crossing}"
@@ -135,7 +135,7 @@ def _show_rest(items: list[Report], noun: str) -> None:
 def _show_comparison(reports: list[Report]) -> None:
     show_line(f"What each target takes of {counted(len(reports[0]['nodes']), 'node')}", "bold")
     unit = _unit(reports[0])
-    header = ["Target", f"Share of {unit}", "Nodes", "Partitions", "Crossing", "Warnings"]
+    header = ["Target", f"Share of {unit}", "Nodes", "Partitions", "Copied", "Warnings"]
     rows = [
         [
             report["target"],

@@ -92,8 +92,8 @@ def show(report: Report) -> None:
     if unmatched := report["unmatched"]:
         kinds = ", ".join(dict.fromkeys(layer["op"] for layer in unmatched))
         show_line(
-            f"Without a twin: {counted(len(unmatched), 'layer')} ({kinds}). "
-            "What such a layer adds counts towards the next."
+            f"Without a match: {counted(len(unmatched), 'layer')} ({kinds}). "
+            "The error of such a layer is counted in the next one."
         )
     _show_verdict(report)
 
@@ -106,15 +106,17 @@ def _show_verdict(report: Report) -> None:
         place = "node {node} ({op}), which writes {tensor!r}".format_map(first)
         show_line(f"They first differ at {place}.", "bold")
     elif is_marked:
-        show_line("They agree: the marked layers differ only while they are tapped.", "bold")
+        show_line(
+            "They agree: the marked layers differ only when made outputs of the model.", "bold"
+        )
     else:
         show_line("They agree: no layer adds more than its tolerance.", "bold")
-    show_line(f"In plain runs, with no layer tapped, the largest error of an output is {worst}.")
+    show_line(f"When the models run unmodified, the largest error of an output is {worst}.")
     if is_fused := first and first["only_when_fused"]:
-        show_line("This layer is right alone, and differs when it runs with those before it.")
+        show_line("This layer is correct alone. It differs when it runs with those before it.")
     if is_fused or (is_marked and not first):
         for name in report["changed_by_tapping"]:
-            show_line(f"Tapping changes the outputs of {name}, so suspect how it fuses layers.")
+            show_line(f"Reading each layer changes {name}'s outputs. Suspect its operator fusion.")
 
 
 def _share(error: float | None) -> str:

@@ -143,7 +143,7 @@ def show(report: Report) -> None:
         options = [(name, f"{value:g}") for name, value in report["options"].items()]
         show_table(["Option", "Value"], options, right=["Value"])
     elif "head" in report:
-        show_line("The model has its post-processing. Its outputs are now named and in order.")
+        show_line("The model already has post-processing. Its outputs are now named and in order.")
     rows = [(x["name"], format_type(x["type"], x["shape"])) for x in report["outputs"]]
     show_table(["Output", "Type"], rows)
     show_line()

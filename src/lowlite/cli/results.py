@@ -30,7 +30,7 @@ def show_folder(report: Report) -> None:
 
 def _show_detections(detections: Sequence[Report]) -> None:
     if not detections:
-        show_line("Nothing is detected. To see weaker detections, lower --min-score.")
+        show_line("Nothing was detected. To see weaker detections, lower --min-score.")
         return
     show_line(counted(len(detections), "detection"), "bold")
     sides = list(map(str.title, detections[0]["box"]))
@@ -54,7 +54,7 @@ def _show_detections(detections: Sequence[Report]) -> None:
 
 def _show_poses(found: Sequence[Report]) -> None:
     if not found:
-        show_line("Nobody is detected. To see weaker poses, lower --min-score.")
+        show_line("No person was detected. To see weaker poses, lower --min-score.")
     for number, pose in enumerate(found):
         if number:
             show_line()

@@ -78,14 +78,14 @@ def _advice(node: Node) -> str:
             _FIX_SHAPES if is_open else "Give that node a fixed size, or move it out of the model."
         )
     if node.accepted and not node.eviction:
-        return "These follow once the refused nodes around them are gone."
+        return "These will be delegated once the refused nodes around them are fixed."
     if node.name == "CUSTOM:TFLite_Detection_PostProcess":
         return "Leave post-processing to the CPU, or cut it off with `lowlite nms strip`."
     if node.op.startswith("NON_MAX_SUPPRESSION"):
         return "Leave post-processing to the CPU, or export the model without it."
     readers = node.graph.consumers(node.output) if node.op == "DEQUANTIZE" and node.outputs else []
     if readers and not any(reader.accepted for reader in readers):
-        return "These only feed nodes that stay on the CPU, so deal with those."
+        return "These only feed nodes that stay on the CPU. Fix those nodes first."
     if node.op in _STATEFUL:
         return "Pass the state in and out as inputs and outputs."
     if node.op.endswith(("WHILE", "LSTM", "RNN")) and node.name not in target.operators:

@@ -242,7 +242,7 @@ def _verified(original: Model, result: Model, attempt: _Attempt, engine: Engine)
         if any(original.graphs[n].inputs[i].shape != new for (n, i), new in sizing.shapes.items()):
             raise InputError(f"New input shapes cannot be verified: {reason}.") from None
         verdict.notes.append(
-            f"Each change was run alone, since the whole model cannot be: {reason}."
+            f"Each change was tested alone, because the whole model cannot be: {reason}."
         )
     for plan in doubtful:
         try:
@@ -277,4 +277,4 @@ def _excess(differences: Iterable[Difference]) -> str:
 
 def _failure(rewrites: Iterable[str], excess: str) -> VerificationError:
     names, excess = ", ".join(dict.fromkeys(rewrites)), excess.removesuffix(".")
-    return VerificationError(f"Verification failed after {names}: {excess}. Nothing is changed.")
+    return VerificationError(f"Verification failed after {names}: {excess}. Nothing was written.")

@@ -70,11 +70,11 @@ def requested(model: Model, batch: int | None, shapes: Mapping[str, Sequence[int
     if batch is not None:
         batched = {p: x for p, x in inputs.items() if p not in chosen and len(x.shape) > 1}
         if not batched:
-            raise InputError("No input is left with a batch to set. Give whole shapes instead.")
+            raise InputError("No input has a batch size left to set. Give whole shapes instead.")
         old = next(iter(batched.values())).shape[0]
         for place, x in batched.items():
             if has_open_sizes(x):
-                raise InputError(f"Input {x.name!r} has other open sizes. Give its whole shape.")
+                raise InputError(f"Input {x.name!r} has other dynamic sizes. Give its whole shape.")
             if x.shape[0] == old:
                 chosen[place] = _checked(x, (batch, *x.shape[1:]))
         if old and not batch % old:

@@ -22,7 +22,7 @@ def is_placeholder(tensor: Tensor, axis: int) -> bool:
 def placeholder_notes(inputs: Sequence[Tensor]) -> list[str]:
     """For a command that goes by declared shapes, in which an open height or length is 1."""
     return [
-        f"The {describe_input(x)}, and is taken as {list(x.shape)}. "
+        f"The {describe_input(x)}, so {list(x.shape)} is used. "
         "To choose its sizes, use lowlite fix --shape."
         for x in inputs
         if any(is_placeholder(x, axis) for axis in range(1, len(x.shape)))

@@ -69,7 +69,7 @@ def test_unreadable_files_do_not_stop_the_rest(run):
     np.save("data/000.npy", np.zeros(7))
     outcome = run("-o", "out.jsonl")
     assert (outcome.status, outcome.out) == (1, "Wrote out.jsonl: 4 files, of which 2 failed.\n")
-    assert all(text in outcome.err for text in ("broken.jpg", "000.npy", "Left out: 1 file"))
+    assert all(text in outcome.err for text in ("broken.jpg", "000.npy", "Skipped 1 file"))
     failed = {record["file"]: "error" in record for record in records()}
     assert failed == {"000.npy": True, "001.npy": False, "broken.jpg": True, "deep/a.npy": False}
 

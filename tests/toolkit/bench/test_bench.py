@@ -38,7 +38,7 @@ def test_report(command, capsys, digits):
     lines = [" ".join(line.split()) for line in capsys.readouterr().out.splitlines()]
     assert {
         "k 2 ms 50.0% 5.0 25% node 7 (ADD)",
-        "k (evaluator) 2 ms 50.0% 5.0 node 7 (ADD)",
+        "k (in Python) 2 ms 50.0% 5.0 node 7 (ADD)",
     } <= set(lines)
     assert lines[-1] == f"lowlite runs at {report['speedup']:.2f}x the speed of LiteRT."
 

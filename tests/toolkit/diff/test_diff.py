@@ -171,7 +171,7 @@ def test_tapping_hides_no_fault_of_either_side(command, diff, monkeypatch, side)
         [side],
     )
     text = command("diff", "0.tflite").out
-    assert f"changes the outputs of {side}" in text
+    assert f"changes {side}'s outputs" in text
     assert "agree" not in text
 
 
@@ -180,7 +180,7 @@ def test_a_fault_that_tapping_causes_is_no_difference(command, diff, monkeypatch
     with_fault(monkeypatch, side, lambda graph: len(graph.outputs) > 1)
     report = diff(network()).json
     assert (report["first"], report["changed_by_tapping"]) == (None, [side])
-    assert "only while they are tapped" in command("diff", "0.tflite").out
+    assert "only when made outputs" in command("diff", "0.tflite").out
 
 
 def test_a_fault_of_every_run_but_the_one_that_is_cut_apart(diff, monkeypatch):
@@ -274,7 +274,7 @@ def test_a_delegate_that_clips_is_caught_where_values_grow(diff, library):
     assert report["layers"][5]["inherited"] > 0.1
 
 
-@pytest.mark.parametrize(("option", "cause"), [("crash=", "crashed"), ("idle=", "takes no node")])
+@pytest.mark.parametrize(("option", "cause"), [("crash=", "crashed"), ("idle=", "accepts no node")])
 def test_a_delegate_that_gives_nothing(diff, library, option, cause):
     assert diff(network(), "--delegate", library, "--delegate-option", option).refuses(cause)
 

@@ -121,7 +121,7 @@ def test_other_rates_are_resampled_without_aliases(tensor, caplog, rate):
 
 def test_a_short_sound_is_padded_unless_any_length_will_do(tensor, caplog):
     assert_allclose(read(tone(), tensor((2000,))), np.pad(tone(), (0, 400)), atol=1e-6)
-    assert "silence is added" in caplog.text
+    assert "padded with silence" in caplog.text
     assert read(tone(), tensor((1, 1), shape_signature=(-1, -1))).shape == (1, 1600)
 
 

@@ -61,7 +61,7 @@ def test_a_raw_models_own_outputs_are_reported_and_flags_apply(command):
     assert [x["shape"] for x in report["outputs"]] == [[1, 6, 84], [64, 192]]
     assert [x["label"] for x in report["detections"]] == ["cat", "dog"]
     assert report["detections"][0]["box"]["top"] == pytest.approx(0.375)
-    assert command("run", "yolo.tflite", "--resize", "crop").refuses("--resize applies to images")
+    assert command("run", "yolo.tflite", "--resize", "crop").refuses("--resize needs an image")
 
 
 def test_yolox_gets_bytes_with_blue_first_in_the_top_left_corner(command):

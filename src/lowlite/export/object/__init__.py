@@ -19,7 +19,7 @@ __all__ = ["Port", "check_prefix", "translate"]
 def check_prefix(prefix: str) -> None:
     if not re.fullmatch("[A-Za-z][A-Za-z0-9_]*", prefix):
         raise InputError(
-            f"The prefix {prefix!r} does not suit C. Use a letter, then letters, digits or '_'."
+            f"The prefix {prefix!r} is not a C name. Use a letter, then letters, digits or '_'."
         )
 
 

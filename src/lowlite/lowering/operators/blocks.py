@@ -1,4 +1,4 @@
-"""Trading blocks of pixels for channels or for batches. Each is a transposition."""
+"""Moving blocks of pixels to or from the channel or batch axis. Each is a transpose."""
 
 import itertools
 from typing import Any

@@ -32,7 +32,7 @@ def composite(op: Operation, *arguments: Operand) -> Sequence[ir.Value]:
 
 @lowers("CALL_ONCE")
 def call_once(op: Operation) -> Sequence[ir.Value]:
-    """Its body has already given the state its first values."""
+    """Its subgraph runs at compile time, to give the state its initial values."""
     return []
 
 

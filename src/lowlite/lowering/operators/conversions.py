@@ -41,7 +41,7 @@ def dequantize(op: Operation, x: Operand) -> ir.Value:
 
 @lowers("CAST", "STABLEHLO_CONVERT")
 def cast(op: Operation, x: Operand) -> ir.Value:
-    """Floats truncate and saturate, and NaN gives the highest integer. Scales play no part."""
+    """Floats truncate and saturate, and NaN gives the highest integer. Scales are ignored."""
     target = op.output.dtype
     value, imaginary = complex_numbers.parts(x.value) if x.dtype.kind == "c" else (x.value, None)
     if target.kind == "c":
@@ -74,7 +74,7 @@ def complex_abs(op: Operation, x: Operand) -> ir.Value:
 
 @lowers("FAKE_QUANT")
 def fake_quant(op: Operation, x: Operand) -> ir.Value:
-    """Takes `narrow_range` too, which LiteRT refuses."""
+    """Supports `narrow_range`, which LiteRT refuses."""
     ir.require(x.dtype == np.float32, f"it takes float32, not {x.dtype}")
     ir.require(2 <= op["num_bits"] <= 16, f"num_bits is {op['num_bits']}, not from 2 to 16")
     first, last = np.float32(op["narrow_range"]), np.float32(2 ** op["num_bits"] - 1)
@@ -92,7 +92,7 @@ def fake_quant(op: Operation, x: Operand) -> ir.Value:
 
 @lowers("DENSIFY")
 def densify(op: Operation, x: Operand) -> ir.Value:
-    """Block-sparse too. Expanded once, at compile time."""
+    """Supports block sparsity. The tensor is expanded once, at compile time."""
     ir.require(x.tensor.is_constant, f"tensor {x.tensor.name!r} must be constant")
     return x.value
 

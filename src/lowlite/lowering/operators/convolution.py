@@ -57,7 +57,7 @@ def transpose_conv(
 def convolution_2d_transpose_bias(
     op: Operation, x: Operand, weights: Operand, bias: Operand
 ) -> ir.Value:
-    """MediaPipe's. Only the declared shapes give its size."""
+    """MediaPipe's operator. Its output size comes from the shapes in the file."""
     weights = _arranged(x, weights, [0, 1, 2, 3])
     before, after = x.tensor.shape, op.output.tensor.shape
     ir.require(len(before) == len(after) == 4, "its input and output must be declared as images")

@@ -17,7 +17,7 @@ from lowlite.model import Quantization
 
 @lowers("EMBEDDING_LOOKUP")
 def embedding_lookup(op: Operation, ids: Operand, table: Operand) -> ir.Value:
-    """A quantized table stays narrow: only the rows that are read become floats."""
+    """A quantized table stays quantized. Only the rows that are read become floats."""
     index, quantization = _row_indices(ids, table), table.tensor.quantization
     if not (quantization and table.is_quantized and ir.is_float(op.output.dtype)):
         return ir.gather(table.value, index)
@@ -103,7 +103,7 @@ def embedding_lookup_sparse(
 def hashtable_lookup(
     op: Operation, queries: Operand, keys: Operand, table: Operand
 ) -> tuple[ir.Value, ir.Value]:
-    """The rows for the queries, zeros where one is missing, and which were found."""
+    """Gives each key's row (zeros if it is missing), and a flag for whether it was found."""
     ir.require(table.rank >= 1, "the values cannot be a scalar")
     require_vector(queries, "the queries")
     require_vector(keys, "the keys", table.shape[0])

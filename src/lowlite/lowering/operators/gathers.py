@@ -1,4 +1,4 @@
-"""Reading a tensor at indices that are data."""
+"""Reading a tensor at indices that another tensor holds."""
 
 from lowlite import ir
 from lowlite.ir.primitives import may_match
@@ -40,7 +40,7 @@ def gather_nd(op: Operation, x: Operand, indices: Operand) -> ir.Value:
 
 @lowers("ONE_HOT")
 def one_hot(op: Operation, indices: Operand, depth: Operand, on: Operand, off: Operand) -> ir.Value:
-    """An index out of range is no fault here: it turns nothing on."""
+    """An index that is out of range is not an error. Its row is all `off_value`."""
     axis = ir.normalize_axis(op["axis"], indices.rank + 1)
     [count] = op.sizes(scalar(depth, "the depth"))
     index = ir.expand_dims(widened(indices.value), axis)

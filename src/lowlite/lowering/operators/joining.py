@@ -1,4 +1,4 @@
-"""Joining tensors along an axis, and parting them again."""
+"""Concatenating and splitting tensors along an axis."""
 
 import itertools
 from typing import Any

@@ -1,4 +1,4 @@
-"""Comparisons, choices, and operations on truth values and bits."""
+"""Comparisons, SELECT, and logical and bitwise operators."""
 
 import operator
 from collections.abc import Callable

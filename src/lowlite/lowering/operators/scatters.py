@@ -1,4 +1,4 @@
-"""Writing a tensor at indices that are data."""
+"""Writing to a tensor at indices that another tensor holds."""
 
 import numpy as np
 

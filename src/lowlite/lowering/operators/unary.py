@@ -33,7 +33,7 @@ def absolute(op: Operation, x: Operand) -> ir.Value:
 
 @lowers("NEG")
 def negate(op: Operation, x: Operand) -> ir.Value:
-    """Negates stored values, as LiteRT does: scales play no part."""
+    """Negates stored values, as LiteRT does. Quantization scales are ignored."""
     return -x.value
 
 

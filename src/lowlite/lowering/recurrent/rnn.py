@@ -91,7 +91,7 @@ def svdf(
     bias: Operand | None,
     state: Operand,
 ) -> ir.Value:
-    """Takes an int8 state too, as TFLite Micro does."""
+    """Supports an int8 state, as TFLite Micro does."""
     Timeline().check(x)
     (filters, memory), rank = matrix_shape(time_weights, "time weights"), op["rank"]
     expect(feature_weights, "feature weights", filters, x.shape[1])

@@ -87,7 +87,7 @@ def attach_as(source: ModelSource, request: Request) -> Attached:
     before = graph.outputs
     if any(node.custom_code == postprocess.NAME for node in graph.operators):
         if request.anchors is not None or request != Request():
-            raise InputError("The model has its post-processing. To change that, strip it first.")
+            raise InputError("The model already has post-processing. To change it, strip it first.")
         _order_results(model)
         return Attached(model, None, before)
 

@@ -97,7 +97,7 @@ def _scores(table: Term, layout: YoloLayout, activation: str | None) -> Term:
 def _spread_scores(rows: Term, layout: YoloLayout, activation: str | None) -> Term:
     """Each row's score in the column of its class. The others are below any threshold."""
     if activation == "softmax":
-        raise InputError("A finished row has one score, so --activation is sigmoid or none.")
+        raise InputError("An end-to-end head has one score, so --activation is sigmoid or none.")
     is_its_class = rows.columns(5, 6).step("ROUND").equals(np.arange(layout.classes))
     return activate(rows.columns(4, 5), activation or "none").only_where(is_its_class, -1)
 

@@ -80,7 +80,7 @@ def has_decoded_pair(graph: Graph) -> bool:
 def find_layout(graph: Graph, request: Request, export: Export | None) -> YoloLayout:
     if export and export.task not in (None, *TASKS):
         raise InputError(
-            f"The model's metadata says that its task is {export.task!r}, not to detect."
+            f"The model's metadata says that its task is {export.task!r}, not detection."
         )
     return _Inquiry(graph, request, export).layout()
 
@@ -121,8 +121,8 @@ class _Inquiry:
         if not largest or any({*x.shape[1:]} & {*largest.shape[1:]} for x in {*tables} - {largest}):
             raise InputError(
                 "A YOLO's head is one output of boxes and scores, or one of each, but the model "
-                f"has {heads.listed(self.graph.outputs)}. Export it with its levels joined, for "
-                "one image of a fixed size."
+                f"has {heads.listed(self.graph.outputs)}. Export it with its levels concatenated, "
+                "for one image of a fixed size."
             )
         return largest
 
@@ -161,7 +161,7 @@ class _Inquiry:
             if is_raw and self._per_cell(table.shape[2]):
                 raise InputError(
                     f"Output {heads.listed([table])} is a raw head by the model's metadata, not "
-                    "finished rows. Leave --head out."
+                    "final detections. Leave --head out."
                 )
             return True
         _, rows, width = table.shape
@@ -175,11 +175,11 @@ class _Inquiry:
     def _finished(self, table: Table) -> YoloLayout:
         shown = heads.listed([table.tensor])
         if self.request.head not in (None, "yolov8", "end-to-end"):
-            raise InputError(f"Output {shown} holds finished rows. Use --head end-to-end.")
+            raise InputError(f"Output {shown} holds final detections. Use --head end-to-end.")
         classes = self.request.classes or (self.export and len(self.export.names))
         if not classes:
             raise InputError(
-                f"Output {shown} holds finished rows of a box, a score and a class, which do not "
+                f"Output {shown} holds final detections (a box, a score and a class), which do not "
                 "show how many classes there are. Give their number as --classes."
             )
         layout = YoloLayout("end-to-end", [table], Columns(), classes, range(4, _ROW))
@@ -207,7 +207,7 @@ class _Inquiry:
             raise self._unnamed()
         raise InputError(
             f"Cannot tell which axis of {heads.listed([tensor])} counts the boxes. Say so with "
-            "--box-axis 1 or --box-axis 2. If each row is a finished detection of corners, score "
+            "--box-axis 1 or --box-axis 2. If each row is a final detection of corners, score "
             "and class, use --head end-to-end."
         )
 

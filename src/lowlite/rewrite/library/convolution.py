@@ -66,7 +66,7 @@ def unit_stride(b: Sketch, node: Operator, *inputs: Tensor) -> Tensor:
 def dilation_in_filter(
     b: Sketch, node: Operator, x: Tensor, filters: Tensor, *bias: Tensor
 ) -> Tensor:
-    """A dilation becomes zeros between the filter's taps."""
+    """A dilation becomes zeros between the filter's weights."""
     (down, across), spans = _dilations(node), _spans(node, filters)
     require(max(down, across) > 1)
     require_plain_layer(node, x, filters)
@@ -160,7 +160,7 @@ def groups_as_slices(
 def transposed_as_convolution(
     b: Sketch, node: Operator, _: Tensor, filters: Tensor, x: Tensor, bias: Tensor | None = None
 ) -> Tensor:
-    """TRANSPOSE_CONV becomes a CONV_2D, with the filter turned round, of the spaced-out input."""
+    """TRANSPOSE_CONV becomes a CONV_2D with a flipped filter, on the input spaced with zeros."""
     require_plain_layer(node, x, filters)
     output, strides, taps = node.outputs[0], _strides(node), np.array(filters.shape[1:3])
     _require_affordable(strides.prod())

@@ -34,7 +34,7 @@ def flatten_rows(b: Sketch, node: Operator, x: Tensor, weights: Tensor, *bias: T
 def dense_as_convolution(
     b: Sketch, node: Operator, x: Tensor, weights: Tensor, bias: Tensor | None = None
 ) -> Tensor:
-    """FULLY_CONNECTED becomes a CONV_2D of one tap."""
+    """FULLY_CONNECTED becomes a 1x1 CONV_2D."""
     require_plain_layer(node, x, weights)
     require(node.options["weights_format"] == "DEFAULT", "its weights are shuffled")
     require(x.type != "INT8" or not zero_point(weights), "its weights have a zero point")

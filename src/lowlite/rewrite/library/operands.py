@@ -27,7 +27,7 @@ def recompute_version(b: Sketch, node: Operator, *inputs: Tensor | None) -> list
 
 @rewrite()
 def store_operands(b: Sketch, node: Operator, *inputs: Tensor | None) -> list[Tensor]:
-    """Operands that no run changes are stored as dense constants, and indices as int32."""
+    """Operands that never change are stored as dense constants, and indices as int32."""
 
     def plain(position: int, x: Tensor | None) -> Tensor | None:
         if x is None or not b.facts.is_known(x):

@@ -61,7 +61,7 @@ def _require_whole_scales(node: Operator) -> None:
 
 @rewrite(f"{_UNARY} {BINARY}")
 def elementwise_in_rank_4(b: Sketch, node: Operator, *inputs: Tensor) -> Tensor:
-    """An elementwise operator works on its axes merged into four."""
+    """An elementwise operator's tensors are reshaped to rank 4."""
     shape = node.outputs[0].shape
     require(any(len(x.shape) != RANK for x in inputs))
     require(all(x.type not in ("INT2", "INT4", "UINT4", "STRING") for x in inputs))
@@ -87,7 +87,7 @@ def explicit_broadcast(b: Sketch, node: Operator, *inputs: Tensor) -> Tensor:
 
 @rewrite("SOFTMAX LOG_SOFTMAX L2_NORMALIZATION")
 def rows_in_rank_4(b: Sketch, node: Operator, x: Tensor) -> Tensor:
-    """An operator along the last axis works on a list of rows."""
+    """An operator along the last axis has its other axes merged, to reach rank 4."""
     require(len(x.shape) > RANK)
     rows = b.reshape(x, (1, 1, math.prod(x.shape[:-1]), x.shape[-1]))
     return b.again([rows], rows.shape)
@@ -95,7 +95,7 @@ def rows_in_rank_4(b: Sketch, node: Operator, x: Tensor) -> Tensor:
 
 @rewrite("MEAN SUM REDUCE_MAX REDUCE_MIN REDUCE_PROD", Accuracy.ROUNDING)
 def reduction_in_rank_4(b: Sketch, node: Operator, x: Tensor, axes: Tensor) -> Tensor:
-    """A reduction works on its axes merged into four."""
+    """A reduction's tensors are reshaped to rank 4."""
     require(x.shape and len(x.shape) != RANK)
     # LiteRT rounds a mean over axes 1 and 2 of four in its own way, but those two would merge.
     is_free = x.type == "FLOAT32" or node.op != "REDUCE_PROD"
@@ -112,7 +112,7 @@ def reduction_in_rank_4(b: Sketch, node: Operator, x: Tensor, axes: Tensor) -> T
 
 @rewrite("SLICE STRIDED_SLICE")
 def slice_in_rank_4(b: Sketch, node: Operator, x: Tensor, *bounds: Tensor) -> Tensor:
-    """A slice works on its other axes merged, to make four."""
+    """A slice has its untouched axes merged, to reach rank 4."""
     require_copy(node, x)
     ranges = sliced_ranges(b, node, x, *bounds)
     require(len(x.shape) != RANK and all(each.step > 0 for each in ranges))
@@ -122,7 +122,7 @@ def slice_in_rank_4(b: Sketch, node: Operator, x: Tensor, *bounds: Tensor) -> Te
 
 @rewrite("PAD PADV2 MIRROR_PAD")
 def pad_in_rank_4(b: Sketch, node: Operator, x: Tensor, pairs: Tensor, *fill: Tensor) -> Tensor:
-    """Padding works on its other axes merged, to make four."""
+    """Padding has its untouched axes merged, to reach rank 4."""
     require(len(x.shape) != RANK)
     require_copy(node, x)
     amounts = b.value(pairs, "paddings")
@@ -137,7 +137,7 @@ def pad_in_rank_4(b: Sketch, node: Operator, x: Tensor, pairs: Tensor, *fill: Te
 
 @rewrite("CONCATENATION")
 def concatenation_in_rank_4(b: Sketch, node: Operator, *parts: Tensor) -> Tensor:
-    """CONCATENATION works on its other axes merged, to make four."""
+    """CONCATENATION has its untouched axes merged, to reach rank 4."""
     shape = node.outputs[0].shape
     require(len(shape) > RANK)
     _require_whole_scales(node)
@@ -149,7 +149,7 @@ def concatenation_in_rank_4(b: Sketch, node: Operator, *parts: Tensor) -> Tensor
 
 @rewrite("GATHER")
 def gather_in_rank_4(b: Sketch, node: Operator, x: Tensor, indices: Tensor) -> Tensor:
-    """GATHER works on its other axes merged, to make four."""
+    """GATHER has its untouched axes merged, to reach rank 4."""
     require(len(x.shape) > RANK and len(indices.shape) == 1 and not node.options["batch_dims"])
     require_copy(node, x)
     axis = node.options["axis"] % len(x.shape)
@@ -160,7 +160,7 @@ def gather_in_rank_4(b: Sketch, node: Operator, x: Tensor, indices: Tensor) -> T
 
 @rewrite("TRANSPOSE")
 def transpose_in_rank_4(b: Sketch, node: Operator, x: Tensor, permutation: Tensor) -> Tensor:
-    """TRANSPOSE moves neighbouring axes together, in as many steps of rank 4 as it takes."""
+    """TRANSPOSE becomes one or more of rank 4, which move neighbouring axes together."""
     require_copy(node, x)
     sizes = x.shape
     order = (b.value(permutation, "permutation") % max(len(sizes), 1)).tolist()

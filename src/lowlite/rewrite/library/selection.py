@@ -70,7 +70,7 @@ def plain_slice(b: Sketch, node: Operator, x: Tensor, *bounds: Tensor) -> Tensor
 
 @rewrite("STRIDED_SLICE")
 def steps_as_reshape(b: Sketch, node: Operator, x: Tensor, *bounds: Tensor) -> Tensor:
-    """Every nth element becomes the first column of rows of n."""
+    """A slice with stride n becomes a RESHAPE to rows of n, and a slice of the first column."""
     require_copy(node, x)
     ranges = dict(enumerate(sliced_ranges(b, node, x, *bounds)))
     stepped = {axis: each for axis, each in ranges.items() if each.step != 1 and len(each) > 1}

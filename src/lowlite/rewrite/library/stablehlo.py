@@ -32,7 +32,7 @@ _TWINS = {
 
 @rewrite(" ".join(f"STABLEHLO_{name}" for name in _ON_FLOATS | _TWINS["BOOL"]))
 def stablehlo_as_builtin(b: Sketch, node: Operator, x: Tensor, *others: Tensor) -> Tensor:
-    """An elementwise StableHLO operator becomes its builtin twin."""
+    """An elementwise StableHLO operator becomes the matching builtin operator."""
     twin = _TWINS.get(x.type, {}).get(node.op.removeprefix("STABLEHLO_"), "")
     require(twin and not x.quantization, f"no builtin does the same to {x.type.lower()}")
     return b.emit(twin, [x, *others], node.outputs[0].shape)

@@ -98,7 +98,7 @@ def _gather(client: Any, predictor: Predictor, tasks: list[Task]) -> Iterator[Ou
             yield from future.result()
         except distributed.KilledWorker:
             for task in batch:
-                message = f"Several workers died on a batch of files with {task.name} in it."
+                message = f"Several workers died while running the batch that includes {task.name}."
                 yield Outcome.failure(task, message)
         for batch in islice(batches, 1):
             submit(batch)

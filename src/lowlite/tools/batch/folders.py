@@ -114,7 +114,7 @@ def _tasks(
         raise InputError(f"{folder} holds no readable images, no sound and no .npy or .npz files.")
     if skipped := len(files) - len(usable):
         kinds = "images" if gallery else "images, sound or arrays"
-        note(f"Left out: {counted(skipped, 'file')} not named as {kinds}.")
+        note(f"Skipped {counted(skipped, 'file')}: only the suffixes of {kinds} are read.")
     tasks = [
         Task(file.relative_to(folder).as_posix(), [file if x == folder else x for x in paths])
         for file in usable

@@ -82,7 +82,7 @@ class Predictor:
         self.habits = completed.habits
         self.detector, self.pose_output = Detector.of(self.graph), pose_output(self.graph)
         self.why_no_detections = (
-            "The model gives no detections. If it is a raw detector, see lowlite nms attach. "
+            "The model gives no detections. If it is a detector, add NMS with lowlite nms attach. "
             f"{completed.obstacle}"
         ).strip()
         if job.min_score is not None and not (self.detector or self.pose_output):
@@ -233,7 +233,7 @@ class Predictor:
                 expected.append(mask.count)
         if expected:
             raise FlagError(labels.mismatch(expected[0]))
-        note(f"{labels.origin} is not used: no output is one score for each of its labels.")
+        note(f"{labels.origin} is not used, because no output has a score for each label.")
 
 
 def _frames(feeds: Sequence[Feed], outputs: Outputs) -> Outputs:

@@ -45,7 +45,7 @@ def _check_destination(path: Path, inputs: Sequence[Path], outputs: int) -> None
             f"not {path}."
         )
     if suffix in PICTURE_FORMATS and not any(map(is_image, inputs)):
-        raise InputError(f"{path} is to show the results on a photo, but no input is one.")
+        raise InputError(f"{path} is a drawing, which needs an image as an input.")
     if suffix == ".npy" and outputs != 1:
         raise InputError(
             f"The model has {counted(outputs, 'output')} and {path} can hold only one. "

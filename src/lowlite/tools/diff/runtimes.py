@@ -94,7 +94,7 @@ def _run_litert(
     outputs = _invoke(interpreter, inputs)
     if delegate and delegate.library not in _delegates_seen_at_work:
         if all(node["op_name"] != "DELEGATE" for node in interpreter._get_ops_details()):
-            raise InputError(f"{delegate.library} takes no node, so there is nothing to compare.")
+            raise InputError(f"{delegate.library} accepts no node, so there is nothing to compare.")
         _delegates_seen_at_work.add(delegate.library)
     return outputs
 

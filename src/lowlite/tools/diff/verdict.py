@@ -51,7 +51,9 @@ def diff(
     other = _load_other(other_path) if other_path else model
     twins = match_layers(model, other)
     if not twins:
-        raise InputError(f"No layer of {other_path or path} has a twin to compare it with.")
+        raise InputError(
+            f"No layer of {other_path or path} has a matching layer to compare it with."
+        )
     if engines_differ := bool(delegate or not other_path):
         require_litert()
     inputs, other_inputs = _inputs(model, other, files, preparation)
@@ -67,7 +69,7 @@ def diff(
     for side, known in (model, outputs.values()), (other, outputs.keys()):
         for tensor in side.graphs[0].outputs:
             if tensor not in known:
-                note(f"Output {tensor.name!r} has no twin, so it is not compared.")
+                note(f"Output {tensor.name!r} has no match, so it is not compared.")
 
     with _runs(engines_differ, delegate, exact) as runs:
         sides = Side(model, runs[0], inputs), Side(other, runs[1], other_inputs)
@@ -132,7 +134,7 @@ def _inputs(
     if files or preparation.normalization:
         arrays = read_inputs(leader, files, preparation, descriptions_of(leader))[0].arrays
     else:
-        note("The input is noise. Errors on real data, from --input, say more.")
+        note("The input is random. For more meaningful errors, pass real data with --input.")
         for message in tensors.placeholder_notes(slots):
             note(message)
         arrays = noise(slots)

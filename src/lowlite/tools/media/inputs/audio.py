@@ -39,7 +39,7 @@ class Sound:
         if frames < length:
             note(
                 f"The model takes {length} samples ({length / rate:.3g} s) and {path} has "
-                f"{frames} ({frames / rate:.3g} s): silence is added.",
+                f"{frames} ({frames / rate:.3g} s), so it is padded with silence.",
             )
         self.ends = np.minimum(np.arange(length, frames + length, length), frames) / rate
         self._position, self._rest = 0, self._windows()

@@ -89,9 +89,9 @@ def read_inputs(
     """One feed, or one for each window of a long sound."""
     inputs = model.graphs[0].inputs
     if preparation.normalization and not any(map(is_image, paths)):
-        raise InputError(f"--mean and --std apply to images, and no input is one{_among(paths)}.")
+        raise InputError(f"--mean and --std need an image, but none was given{_among(paths)}.")
     if preparation.resize and not any(map(is_image, paths)):
-        raise InputError(f"--resize applies to images, and no input is one{_among(paths)}.")
+        raise InputError(f"--resize needs an image, but none was given{_among(paths)}.")
     habits = habits or Habits.of(model)
     framing = replace(habits.framing, resize=preparation.resize or habits.framing.resize)
     values, files = _assign(model, paths)
@@ -116,15 +116,15 @@ def read_inputs(
 
         rate = preparation.rate or described.sample_rate or _DEFAULT_RATE
         if rate > _HIGHEST_RATE:
-            raise FlagError(f"The model's metadata asks for {rate} Hz. Set the true --rate.")
+            raise FlagError(f"The model's metadata asks for {rate} Hz. Correct it with --rate.")
         sounds[tensor] = Sound(path, tensor, rate, described.channels or 1)
         ends = sounds[tensor].ends
         if not (preparation.rate or described.sample_rate):
-            guesses.append(f"The model is taken to expect {rate} Hz. If it does not, set --rate.")
+            guesses.append(f"The model is assumed to expect {rate} Hz. If not, set --rate.")
     for guess in (guesses := list(dict.fromkeys(guesses))):
         note(guess)
     if len({len(sound.ends) for sound in sounds.values()}) > 1:
-        raise InputError(f"The sounds{_among(paths)} differ in length. Cut them alike.")
+        raise InputError(f"The sounds{_among(paths)} must have the same length.")
     return [
         Feed(
             [partial(sounds[x].window, window) if x in sounds else values[x] for x in inputs],

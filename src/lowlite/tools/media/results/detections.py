@@ -82,7 +82,7 @@ class Detector:
             and np.isfinite(boxes[row]).all()
         ]
         if (boxes[rows] > _FAR_OUTSIDE).any():
-            note("The boxes seem to be in pixels. lowlite nms attach --scales divides them.")
+            note("The boxes seem to be in pixels. Scale them with lowlite nms attach --scales.")
         found = []
         for row in sorted(rows, key=lambda row: -scores[row]):
             details = {
