@@ -31,6 +31,16 @@ def test_layers_that_differ_in_weights_and_scales_share_their_code(groups, rng):
     assert specs(*one) == specs(*other)
 
 
+@pytest.mark.parametrize("rounding", ["even", "twice"])
+def test_zero_points_and_bounds_are_data(rounding, rng):
+    def narrowed(x):
+        return [ir.requantize(x, 0.01, n, "int8", (n - 50, n + 90), rounding) for n in (-9, 1, 30)]
+
+    x = rng.integers(-20_000, 20_000, 77, np.int32)
+    assert len(set(specs(narrowed, x))) == 1
+    assert_native_evaluates(narrowed, x)
+
+
 def test_tables_scalars_and_offsets_are_data(rng):
     x, tables = random_array(rng, "int8", (4, 100)), random_array(rng, "int8", (4, 256))
 

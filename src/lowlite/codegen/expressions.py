@@ -10,6 +10,7 @@ import numpy as np
 
 from lowlite.codegen import elementwise
 from lowlite.codegen.frame import Frame
+from lowlite.codegen.isa.clamp import Clamp
 from lowlite.codegen.llvm.emitter import Pointer
 from lowlite.codegen.llvm.vector import Vector
 from lowlite.codegen.reduction import Reduction
@@ -98,8 +99,12 @@ class Expressions:
         return self.at(table, (self.builder.symbol(index, 0, table.size - 1),))
 
     def _rescaled(self, node: Node, position: Position, dtype: np.dtype) -> Vector:
-        x, *terms = (self.operand(x, position) for x in node.operands)
-        return rescale(node, x, dict(zip(node["names"], terms, strict=True)), self.frame.isa, dtype)
+        x, *rest = node.operands
+        named = dict(zip(node["names"], rest, strict=True))
+        terms = {name: self.operand(y, position) for name, y in named.items() if name != "clamp"}
+        bounds = node["zero_point"], node["low"], node["high"]
+        clamp = Clamp(*bounds, lambda *at: self.address(named["clamp"], at))
+        return rescale(node, self.at(x, position), terms, clamp, self.frame.isa, dtype)
 
     def _reduced(self, node: Node, position: Position) -> Vector:
         (x,), axes = node.operands, node["axes"]

@@ -5,41 +5,38 @@ from collections.abc import Mapping
 import numpy as np
 
 from lowlite.codegen.isa import InstructionSet
+from lowlite.codegen.isa.clamp import Clamp
 from lowlite.codegen.llvm.vector import Vector
 from lowlite.ir import Node
 
 Terms = Mapping[str, Vector]  # of the scale, as `schedule.operands` names them
 
 
-def rescale(node: Node, x: Vector, terms: Terms, isa: InstructionSet, dtype: np.dtype) -> Vector:
+def rescale(
+    node: Node, x: Vector, terms: Terms, clamp: Clamp, isa: InstructionSet, dtype: np.dtype
+) -> Vector:
     """The node's result as `dtype`, which is its own type or a wider one."""
-    zero_point, low, high = node["zero_point"], node["low"], node["high"]
-    steps = (low - zero_point, high - zero_point)
     if node["rounding"] == "twice":
-        rounded = _rounded_twice(x, terms, isa, is_clamped_at_zero=steps[0] >= 0)
+        rounded = _rounded_twice(x, terms, isa, node["is_rectified"])
     elif node["rounding"] != "even":
         rounded = _rounded_once(x, terms, node["is_small"])
     else:
         real = x.convert(np.float32) * terms["scale"] if terms else x.convert(np.float32)
-        if max(map(abs, steps)) > 2**22:
+        if node["is_wide"]:
             rounded = isa.round(real.clamp(-(2**33), 2**33)).convert(np.int64)
         else:
-            rounded = isa.round_to_integer(real if node["is_in_range"] else real.clamp(*steps))
-    if rounded.dtype == np.int64:
-        return (rounded.clamp(*steps) + zero_point).convert(dtype)
-    return isa.narrow(rounded, zero_point, low, high, dtype)
+            rounded = isa.round_to_integer(real if node["is_in_range"] else clamp.on_steps(real))
+    return isa.narrow(rounded, clamp, dtype)
 
 
-def _rounded_twice(
-    x: Vector, terms: Terms, isa: InstructionSet, is_clamped_at_zero: bool
-) -> Vector:
+def _rounded_twice(x: Vector, terms: Terms, isa: InstructionSet, is_rectified: bool) -> Vector:
     x = (x << terms["left"] if "left" in terms else x).convert(np.int32)
     high = isa.multiply_high(x, terms["multiplier"])
     if "right" not in terms:
         return high
     # Ties away from zero: round the magnitude half up. Unsigned, the sum cannot overflow.
     count, half = terms["right"], terms["half"]
-    if is_clamped_at_zero:
+    if is_rectified:
         return ((high.maximum(0).bitcast(np.uint32) + half) >> count).bitcast(np.int32)
     magnitude = ((abs(high).bitcast(np.uint32) + half) >> count).bitcast(np.int32)
     return (high < 0).select(-magnitude, magnitude)

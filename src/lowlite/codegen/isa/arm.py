@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from lowlite.codegen.isa.clamp import Clamp
 from lowlite.codegen.isa.portable import InstructionSet
 from lowlite.codegen.llvm.emitter import Emitter, Pointer
 from lowlite.codegen.llvm.vector import Vector, join
@@ -56,14 +57,14 @@ class Neon(InstructionSet):
         answers = ([answer(i, part) for i in range(4)] for part in index.parts(REGISTER_BYTES))
         return join([sum(rest, first) for first, *rest in answers]).part(0, index.lanes)
 
-    def narrow(self, x: Vector, offset: int, low: int, high: int, dtype: np.dtype) -> Vector:
-        if not self.narrows_by_saturating(x, offset, low, high, dtype):
-            return super().narrow(x, offset, low, high, dtype)
+    def narrow(self, x: Vector, clamp: Clamp, dtype: np.dtype) -> Vector:
+        if not self.narrows_by_saturating(x, clamp, dtype):
+            return super().narrow(x, clamp, dtype)
         x = _by_register("sqxtn.v4i16", np.dtype(np.int16), 4, x)
-        x = x.intrinsic("sadd.sat", offset) if offset else x
+        x = x if clamp.zero_point == 0 else x.intrinsic("sadd.sat", clamp.offset_for(x))
         if dtype.itemsize == 1:
             x = _by_register(f"sqxt{'u' * (dtype.kind == 'u')}n.v8i8", dtype, 8, x)
-        return self.limited(x, low, high)
+        return clamp.on_result(x)
 
 
 def _by_register(name: str, dtype: np.dtype, lanes: int, *arguments: Vector) -> Vector:

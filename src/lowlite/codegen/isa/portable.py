@@ -1,10 +1,8 @@
 """Any CPU that LLVM knows: 128-bit vectors, and only target-independent instructions."""
 
-from functools import cache
-
 import numpy as np
-from numpy.typing import DTypeLike
 
+from lowlite.codegen.isa.clamp import Clamp
 from lowlite.codegen.llvm.emitter import Emitter, Pointer
 from lowlite.codegen.llvm.vector import Vector
 from lowlite.codegen.maths.rounding import nearest
@@ -13,12 +11,6 @@ from lowlite.machines.description import FLOAT_DOT, Dot, Machine
 # A float32 of this size has no fraction bits, so adding it rounds, and leaves the integer in the
 # low bits.
 ROUNDING_BIAS = np.float32(1.5 * 2**23)
-
-
-@cache
-def _limits(dtype: DTypeLike) -> tuple[int, int]:
-    limits = np.iinfo(np.dtype(dtype))
-    return limits.min, limits.max
 
 
 class InstructionSet:
@@ -59,22 +51,13 @@ class InstructionSet:
         """Of bytes, in a table from `schedule.operands`. None where that is best done by lanes."""
         return None
 
-    def narrow(self, x: Vector, offset: int, low: int, high: int, dtype: np.dtype) -> Vector:
-        """clamp(x + offset, low, high) of int32 lanes, as `dtype`."""
-        least, most = _limits(np.int32)
-        inside = x.clamp(max(low - offset, least), min(high - offset, most))
-        return (inside + offset if offset else inside).convert(dtype)
+    def narrow(self, x: Vector, clamp: Clamp, dtype: np.dtype) -> Vector:
+        """Integer lanes with their zero point added, within their bounds, as `dtype`."""
+        inside = clamp.on_steps(x)
+        return (inside if clamp.zero_point == 0 else inside + clamp.offset_for(x)).convert(dtype)
 
     @staticmethod
-    def narrows_by_saturating(x: Vector, offset: int, low: int, high: int, dtype: np.dtype) -> bool:
-        """Whether `narrow` may saturate to int16 before it adds the offset."""
-        ends = (low, high, low - offset, high - offset, abs(offset))
-        fits_words = min(ends) >= -(2**15) and max(ends) < 2**15
-        return x.lanes >= 4 and dtype.type in (np.int8, np.uint8, np.int16) and fits_words
-
-    @staticmethod
-    def limited(x: Vector, low: int, high: int) -> Vector:
-        """Clamped, but not at a bound that its type already sets."""
-        least, most = _limits(x.dtype)
-        x = x.maximum(low) if low > least else x
-        return x.minimum(high) if high < most else x
+    def narrows_by_saturating(x: Vector, clamp: Clamp, dtype: np.dtype) -> bool:
+        """Whether `narrow` may saturate to int16 before it adds the zero point."""
+        is_narrow = x.dtype == np.int32 and dtype.type in (np.int8, np.uint8, np.int16)
+        return x.lanes >= 4 and is_narrow and clamp.fits_words

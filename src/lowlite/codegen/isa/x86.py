@@ -6,6 +6,7 @@ from typing import TypeVar
 
 import numpy as np
 
+from lowlite.codegen.isa.clamp import Clamp
 from lowlite.codegen.isa.portable import InstructionSet
 from lowlite.codegen.llvm.emitter import Emitter, Pointer
 from lowlite.codegen.llvm.vector import Vector, join
@@ -90,18 +91,19 @@ class X86(InstructionSet):
         first, second = (half.part(0, index.lanes) for half in join(halves).parts(lanes))
         return (index < 128).select(first, second)
 
-    def narrow(self, x: Vector, offset: int, low: int, high: int, dtype: np.dtype) -> Vector:
+    def narrow(self, x: Vector, clamp: Clamp, dtype: np.dtype) -> Vector:
         """Saturating packs halve the registers first, so that the clamp has fewer to work on."""
-        if not self.narrows_by_saturating(x, offset, low, high, dtype):
-            return super().narrow(x, offset, low, high, dtype)
+        if not self.narrows_by_saturating(x, clamp, dtype):
+            return super().narrow(x, clamp, dtype)
         lanes = min(self.machine.lanes, 1 << (x.lanes - 1).bit_length())
-        is_rectified = dtype == np.int16 and low == offset == 0  # which an unsigned pack does free
+        # An unsigned pack clamps at zero for nothing.
+        is_rectified = dtype == np.int16 and clamp.low == clamp.zero_point == 0
         registers = self._pack(x.parts(lanes), UINT16 if is_rectified else INT16)
-        if offset:
-            registers = [part.intrinsic("sadd.sat", offset) for part in registers]
+        if clamp.zero_point != 0:
+            registers = [part.intrinsic("sadd.sat", clamp.offset_for(part)) for part in registers]
         if dtype.itemsize == 1:
             registers = self._pack(registers, dtype)
-        packed = join([self.limited(part, low, high) for part in registers])
+        packed = join([clamp.on_result(part) for part in registers])
         return packed.shuffle(_places_after_packing(x.lanes, lanes, dtype.itemsize)).bitcast(dtype)
 
     def _pack(self, registers: list[Vector], dtype: np.dtype) -> list[Vector]:

@@ -12,8 +12,9 @@ from lowlite import ir
 from lowlite.compiler.schedule import operands
 from lowlite.compiler.schedule.fusion import beneath_reshape
 from lowlite.compiler.schedule.kernel import Kernel, Store
-from lowlite.compiler.schedule.memref import VIEWS, Allocation, MemRef
-from lowlite.ir import Node, Trait, Value
+from lowlite.compiler.schedule.memref import Allocation, MemRef
+from lowlite.ir import Dimension, Node, Trait, Value
+from lowlite.ir.indexing import Position, source_position
 from lowlite.machines.description import Machine
 
 
@@ -78,10 +79,14 @@ def frozen(kernel: Kernel, machine: Machine) -> tuple[Dataflow, list[MemRef]]:
     return _Freezer(kernel, machine).result()
 
 
+def _never_indexed(x: Value, position: Position, highest: Dimension) -> Dimension:
+    raise AssertionError("a view of one operand has no run-time index")
+
+
 class _Freezer:
     def __init__(self, kernel: Kernel, machine: Machine) -> None:
         self._kernel, self._machine = kernel, machine
-        self._stored = dict(kernel.inputs)
+        self._stored = kernel.inputs
         self._values: list[Access | Immediate | Operation] = []
         self._positions: dict[Value, int] = {}
         # Each argument is exclusive, so the arrays of a written allocation go through one.
@@ -94,45 +99,58 @@ class _Freezer:
 
     def result(self) -> tuple[Dataflow, list[MemRef]]:
         kernel = self._kernel
-        # A tiled kernel addresses its own operands, and a statement's are its own business too.
-        folds_views = kernel.anchor is None and kernel.is_divisible
         for node in kernel.nodes:
-            if folds_views and (view := self._view(node)):
-                self._stored[node.result] = view
-            else:
+            if not self._is_plain_view(node.result):
                 self._positions[node.result] = self._operation(node)
         stores = [(self._position(x.value), self._access(x.buffer)) for x in kernel.stores]
         arguments = [x or MemRef.holding(self._data.content()) for x in self._arguments]
         return Dataflow(tuple(self._values), tuple(stores), len(arguments)), arguments
 
-    def _view(self, node: Node) -> MemRef | None:
-        """Its result as part of an argument, so that kernels on different parts are equal."""
-        chain: list[Node] = []
-        while node.primitive in VIEWS:
-            chain.insert(0, node)
-            if source := self._stored.get(node.operands[0]):
-                return source.viewed_by(chain)
-            node = node.operands[0].node
-        return None
+    def _is_plain_view(self, x: Value) -> bool:
+        """Of a stored array. It may come down to strides, and an argument that starts elsewhere.
+
+        A kernel with an anchor addresses its operands itself.
+        """
+        if x in self._stored:
+            return self._stored[x].allocation.array is None and self._kernel.anchor is None
+        is_static_map = x.node.definition.index_map and len(x.node.operands) == 1
+        return bool(is_static_map) and self._is_plain_view(x.node.operands[0])
+
+    def _strided(self, x: Value) -> MemRef | None:
+        views, shape = [], x.shape
+        while x not in self._stored:
+            views.append(x.node)
+            (x,) = x.node.operands
+
+        def source(position: Position) -> Position:
+            for node in views:
+                position = source_position(node, position, _never_indexed)
+            return position
+
+        return self._stored[x].viewed(shape, source)
 
     def _operation(self, node: Node) -> int:
         if node.primitive == "checked":
             return self._position(node.operands[0])
         primitive, arrays, attributes = operands.as_data(node, self._machine)
-        positions = [*map(self._position, node.operands), *map(self._constant, arrays)]
+        positions = [self._position(x, node.primitive) for x in node.operands]
+        positions += [self._constant(array, primitive) for array in arrays]
         return self._add(Operation(primitive, tuple(positions), tuple(attributes.items())))
 
     def _add(self, item: Any) -> int:
         self._values.append(item)
         return len(self._values) - 1
 
-    def _position(self, x: Value) -> int:
-        if x not in self._positions:
-            buffer = self._stored[x]
+    def _position(self, x: Value, reader: str = "") -> int:
+        if x in self._positions:
+            return self._positions[x]
+        if (buffer := self._stored.get(x) or self._strided(x)) is None:
+            self._positions[x] = self._operation(x.node)
+        else:
             array = buffer.whole_constant
             is_small = array is not None and (array.size == 1 or self._is_reordered(array))
             if array is not None and is_small and x not in self._addressed:
-                self._positions[x] = self._constant(array)
+                self._positions[x] = self._constant(array, reader)
             else:
                 self._positions[x] = self._add(self._access(buffer))
         return self._positions[x]
@@ -142,8 +160,8 @@ class _Freezer:
         channels = anchor.result.shape[-1] if anchor and self._lane_order else 0
         return array.shape[-1:] == (channels,) and array.size == channels
 
-    def _constant(self, array: np.ndarray) -> int:
-        if operands.is_immediate(array):
+    def _constant(self, array: np.ndarray, reader: str) -> int:
+        if operands.is_immediate(array, reader):
             return self._add(Immediate(array.dtype, array.shape, array.tobytes()))
         order = self._lane_order if self._is_reordered(array) else ()
         start, layout = self._data.add(array, order), MemRef.holding(array)

@@ -74,6 +74,8 @@ class Estimate:
         if node.definition.index_map:
             return self._compute(node.operands[0], source_position(node, position, self._index))
         operands = node.operands[:1] if node.primitive == "table_lookup" else node.operands
+        if "clamp" in node.attributes.get("names", ()):
+            operands = operands[:-1]
         widths = [self._compute(x, broadcast_position(position, x.shape)) for x in operands]
         width = max(widths) if widths else self._width(position[node["axis"]])  # of an iota
         itemsize = max(x.dtype.itemsize for x in (node.result, *operands))

@@ -5,16 +5,14 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 
 from lowlite import ir
-from lowlite.ir import Dimension, Node
+from lowlite.ir import Dimension
 from lowlite.ir.dimensions import terms_of
-from lowlite.ir.indexing import Position, dense_strides, reshaped_position, source_position
-
-VIEWS = ("reshape", "slice", "transpose")
+from lowlite.ir.indexing import Position, dense_strides, reshaped_position
 
 
 @dataclass(eq=False)
@@ -72,38 +70,14 @@ class MemRef:
         """The same elements in another shape, if strides can describe that."""
         if self.is_dense:
             return replace(self, shape=shape, strides=dense_strides(shape))
-        return self._mapped(shape, lambda at: reshaped_position(at, shape, self.shape))
+        return self.viewed(shape, lambda position: reshaped_position(position, shape, self.shape))
 
-    def viewed_by(self, chain: Sequence[Node]) -> MemRef | None:
-        """The result of a chain of `VIEWS` on this array, if strides can describe it.
-
-        They may even where they cannot describe a step on the way, as for one row of a reshape.
-        """
-
-        def source(position: Position) -> Position:
-            for node in reversed(chain):
-                position = source_position(node, position, _never_clamped)
-            return position
-
-        if self.allocation.array is not None:
-            return None
-        match chain:
-            case [node] if node.primitive == "reshape":
-                return self.reshaped(node.result.shape)
-        return self._mapped(chain[-1].result.shape, source)
-
-    def _mapped(
+    def viewed(
         self, shape: tuple[int, ...], source: Callable[[Position], Position]
     ) -> MemRef | None:
-        """The array that has this one's element `source(at)` at `at`, if its index is linear."""
-        axes = tuple(ir.symbol(f"i{i}", 0, n - 1) if n > 1 else 0 for i, n in enumerate(shape))
-        index = self.index(source(axes))
-        first = terms_of(index).get((), 0)
-        terms = terms_of(index - first)
-        strides = tuple(terms.get(next(iter(terms_of(i))), 0) for i in axes)
-        result = replace(self, shape=shape, strides=strides, start=self.start + first)
-        return result if first + result.index(axes) == index else None
-
-
-def _never_clamped(*_: object) -> NoReturn:
-    raise AssertionError("a view takes no run-time index")
+        """The array of the elements at `source` of each position, if strides can describe it."""
+        axes = [ir.symbol(f"i{axis}", 0, n - 1) if n > 1 else 0 for axis, n in enumerate(shape)]
+        terms = dict(terms_of(self.index(source(tuple(axes)))))
+        start = self.start + terms.pop((), 0)
+        strides = tuple(terms.pop(next(iter(terms_of(i))), 0) for i in axes)
+        return None if terms else replace(self, shape=shape, strides=strides, start=start)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Hashable
+from functools import lru_cache
 
 import numpy as np
 
@@ -13,6 +14,9 @@ from lowlite.machines.description import SEGMENT_BYTES, Machine
 from lowlite.runtime.pool import ALIGNMENT
 
 ROW_COPIES = 4  # of each row of a table that is read by shuffles: enough for the widest register
+
+CLAMP_NUMBERS = ("zero_point", "low", "high", "low_step", "high_step")  # a step lacks the first
+CLAMP_FORMS = ("int8", "int16", "int32", "float32")
 
 Attributes = dict[str, Hashable]
 
@@ -39,15 +43,42 @@ def as_data(node: Node, machine: Machine) -> tuple[str, list[np.ndarray], Attrib
         return node.primitive, [], node.attributes
     terms, facts = _terms_of_scale(node, machine)
     kept = {name: item for name, item in node.attributes.items() if name != "scale"}
+    if machine.has_partial_vectors and (varying := _varying_in_clamp(node)):
+        terms["clamp"] = _clamp_table(node["zero_point"], node["low"], node["high"])
+        kept |= dict.fromkeys(varying)
     return "rescale", [*map(np.asarray, terms.values())], kept | facts | {"names": (*terms,)}
+
+
+def _varying_in_clamp(node: Node) -> list[str]:
+    """The numbers that save no instruction by being known, if they all fit 16 bits."""
+    zero_point, low, high = node["zero_point"], node["low"], node["high"]
+    if max(abs(n) for n in (zero_point, low, high, low - zero_point, high - zero_point)) >= 2**15:
+        return []
+    limits = np.iinfo(node["dtype"])
+    is_free = {
+        "zero_point": zero_point == 0,
+        "low": low == limits.min or low == zero_point == 0,
+        "high": high == limits.max,
+    }
+    return [name for name in is_free if not is_free[name]]
+
+
+@lru_cache(maxsize=1024)
+def _clamp_table(zero_point: int, low: int, high: int) -> np.ndarray:
+    """[form, number], each as a word that holds as many copies as fit."""
+    numbers = np.array([[zero_point], [low], [high], [low - zero_point], [high - zero_point]])
+    forms = (numbers.astype(form).repeat(4 // np.dtype(form).itemsize, 1) for form in CLAMP_FORMS)
+    return np.stack([form.view(np.int32).ravel() for form in forms])
 
 
 def _terms_of_scale(node: Node, machine: Machine) -> tuple[dict[str, np.ndarray], Attributes]:
     scale, is_int32 = node["scale"], node.operands[0].dtype == np.int32
+    low_step, high_step = (node[bound] - node["zero_point"] for bound in ("low", "high"))
     if node["rounding"] == "even":
         terms = {} if (scale == 1).all() else {"scale": scale.astype(np.float32)}
         largest = 2**31 * abs(scale).max() if is_int32 else math.inf
-        return terms, {"is_in_range": bool(largest < machine.rounding_range)}
+        is_wide = max(abs(low_step), abs(high_step)) > 2**22
+        return terms, {"is_in_range": bool(largest < machine.rounding_range), "is_wide": is_wide}
     if node["rounding"] == "twice":
         multiplier, left, right = double_rounding(scale)
         terms = {"multiplier": multiplier.astype(np.int32)}
@@ -55,7 +86,7 @@ def _terms_of_scale(node: Node, machine: Machine) -> tuple[dict[str, np.ndarray]
             terms["left"] = left.astype(node.operands[0].dtype)
         if right.any():
             terms["right"], terms["half"] = np.uint32(right), np.uint32(1 << right >> 1)
-        return terms, {}
+        return terms, {"is_rectified": low_step >= 0}
     multiplier, right = single_rounding(scale, node["rounding"])
     is_small = is_int32 and bool(abs(scale).max() <= 0.5)
     # If no sign bit reaches the low half, the shift may be logical, which every CPU has.
@@ -77,10 +108,15 @@ def _shuffled(node: Node, machine: Machine) -> list[np.ndarray]:
     return [np.tile(rows.swapaxes(0, 1), ROW_COPIES).reshape(8, -1)]
 
 
-def is_immediate(array: np.ndarray) -> bool:
-    """Whether LLVM does better for knowing the number. Of floats, that is those of a few bits."""
-    if array.size != 1:
+def is_immediate(array: np.ndarray, reader: str) -> bool:
+    """Whether LLVM does better for knowing the number, which the primitive `reader` takes.
+
+    It does for an integer, and for a float of a few bits such as 0.5. It does not for an addend.
+    """
+    if array.size != 1 or (reader in ("add", "subtract") and array.dtype in (np.int32, np.float32)):
         return False
+    if reader == "rescale":
+        return array.dtype not in (np.int32, np.float32)  # the shifts
     return array.dtype != np.float32 or not array.view(np.uint32).item() & 0xFFFFF
 
 
