@@ -14,6 +14,7 @@ from lowlite.codegen import build
 from lowlite.codegen.rendering import symbol_of
 from lowlite.compiler.schedule.fills import FillSpec
 from lowlite.compiler.schedule.planner import schedule_program
+from lowlite.compiler.schedule.printer import format_schedule
 from lowlite.compiler.schedule.steps import calls_in
 from lowlite.machines.instruction_sets import MACHINES
 
@@ -81,6 +82,6 @@ def test_a_retrained_model_compiles_no_kernel(cache, monkeypatch):
 
 def test_a_schedule_prints_as_a_tree_of_loops(rng):
     layer, x = convolution(rng, "float32", (1, 64, 64, 16), 16)
-    text = str(schedule_program(traced(layer, x), MACHINES["avx2"], threads=True))
+    text = format_schedule(schedule_program(traced(layer, x), MACHINES["avx2"], threads=True))
     assert "output0: float32[1, 64, 64, 16] = kernel0(input0, " in text
     assert "shared among threads:" in text

@@ -427,3 +427,17 @@ def test_structures_that_contradict_the_file_are_refused(rng, monkeypatch):
 def test_it_is_only_for_an_interpreters_constructor():
     with pytest.raises(lowlite.Error, match="experimental_delegates"):
         lowlite.delegate()._get_native_delegate_pointer()
+
+
+def test_a_delegate_that_is_told_its_model_needs_no_constructor(rng):
+    model = perceptron(rng)
+    interpreter, named = Interpreter(model_content=model.to_bytes()), lowlite.delegate(model=model)
+    interpreter._interpreter.ModifyGraphWithDelegate(named._get_native_delegate_pointer())
+    assert partitions(interpreter)
+    assert_runs_as_litert(interpreter, model, random_inputs(model, rng))
+
+
+def test_a_delegate_that_is_told_another_model_refuses(rng):
+    named = lowlite.delegate(model=perceptron(rng))
+    with pytest.raises(RuntimeError, match="another model"):
+        Interpreter(model_content=perceptron(rng).to_bytes(), experimental_delegates=[named])

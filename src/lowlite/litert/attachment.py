@@ -15,45 +15,67 @@ from lowlite.jit.source import Source
 from lowlite.litert import abi, host
 from lowlite.litert.claims import Claim
 from lowlite.litert.partition import Partition, trampoline
+from lowlite.model import Graph, ModelSource
 from lowlite.model.calls import entry_graphs
 
 if TYPE_CHECKING:
     from lowlite.delegates import Target, report
 
 
-def delegate(target: str | Target | None = None) -> object:
+def delegate(
+    target: str | Target | None = None, *, model: ModelSource | None = None, exact: bool = False
+) -> object:
     """A delegate for the `experimental_delegates` of LiteRT's own `Interpreter`.
 
     It runs as generated code all that lowlite can compile, and LiteRT keeps the rest. With a
-    `target`, it takes only the partitions that `lowlite.check` reports for that target.
+    `target`, it takes only the partitions that `lowlite.check` reports for that target. With a
+    `model`, it serves only that one, and need not find it among the interpreter's arguments.
     """
-    if target is None:
-        return _Delegate(None)
-    from lowlite.delegates.targets import find_target
+    if target is not None:
+        from lowlite.delegates.targets import find_target
 
-    return _Delegate(find_target(target))
+        target = find_target(target)
+    if model is None:
+        return _Delegate(target, exact)
+    return _DelegateForModel(model, target, exact)
 
 
 class _Delegate:
     """It holds nothing of any model, so it can serve many interpreters."""
 
-    def __init__(self, target: Target | None) -> None:
-        self._target = target
+    def __init__(self, target: Target | None, exact: bool) -> None:
+        self._target, self._exact = target, exact
 
     def _get_native_delegate_pointer(self) -> int:
         """All that LiteRT asks of a delegate's object."""
         native, source, resolver = host.calling_host()
-        attachment = _Attachment(Source(source), resolver == "BUILTIN_REF", self._target)
+        exact = self._exact or resolver == "BUILTIN_REF"
+        attachment = _Attachment(Source(source), exact, self._target, is_named=False)
         # This owns the attachment until the C++ interpreter is gone, which may be after exit hooks.
         weakref.finalize(native, attachment.release).atexit = False
+        return addressof(attachment.delegate)
+
+
+class _DelegateForModel:
+    """Like any of LiteRT's delegates, it must live as long as the interpreters that use it."""
+
+    def __init__(self, model: ModelSource, target: Target | None, exact: bool) -> None:
+        self._model, self._target, self._exact = model, target, exact
+        self._attachments: list[_Attachment] = []
+
+    def _get_native_delegate_pointer(self) -> int:
+        host.require_known("ai_edge_litert")
+        attachment = _Attachment(Source(self._model), self._exact, self._target, is_named=True)
+        self._attachments.append(attachment)
         return addressof(attachment.delegate)
 
 
 class _Attachment:
     """LiteRT may undo its delegates on a resize and apply them again, so all this is reused."""
 
-    def __init__(self, source: Source, exact: bool, target: Target | None) -> None:
+    def __init__(self, source: Source, exact: bool, target: Target | None, is_named: bool) -> None:
         self._source, self._exact, self._target = source, exact, target
+        self._is_named = is_named  # by the user, who may have named another model
         self._loader: Loader | None = None
         self._unseen = list(range(len(source.model.graphs)))
         self._numbers: dict[int, int] = {}  # of graphs, by the address of their context
@@ -99,12 +121,19 @@ class _Attachment:
         while addressof(context) not in self._numbers:
             if not self._unseen:
                 raise UnsupportedError(
-                    "LiteRT's structures do not agree with the model's file. Either the file has "
-                    "just changed, or this build of LiteRT has an unknown delegate interface."
+                    "LiteRT's structures do not agree with the model's file. Either it is another "
+                    "model, or this build of LiteRT has an unknown delegate interface."
                 )
-            if host.holds(context, graphs[number := self._unseen.pop(0)]):
+            if self._holds(context, graphs[number := self._unseen.pop(0)]):
                 self._numbers[addressof(context)] = number
         return self._numbers[addressof(context)]
+
+    def _holds(self, context: abi.Context, graph: Graph) -> bool:
+        if not host.holds(context, graph):
+            return False
+        if self._is_named:
+            self._source.restore_weights()
+        return not self._is_named or host.has_weights_of(context, graph)
 
     def _wanted(self, number: int) -> Collection[int]:
         """By default a called graph goes with its caller, since only that knows its shapes."""

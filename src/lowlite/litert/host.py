@@ -14,6 +14,8 @@ from collections.abc import Callable, Sequence
 from ctypes import POINTER, addressof, byref
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from lowlite import system
 from lowlite.errors import Error, InputError, UnsupportedError
 from lowlite.litert import abi
@@ -38,15 +40,18 @@ def calling_host() -> Host:
     ):
         frame = frame.f_back
     if frame is None:
-        raise InputError("Pass the delegate to LiteRT's Interpreter, in experimental_delegates.")
-    _require_known(frame.f_globals["__name__"].partition(".")[0])
+        raise InputError(
+            "Pass the delegate to LiteRT's Interpreter, in experimental_delegates, "
+            "or name its model with model=."
+        )
+    require_known(frame.f_globals["__name__"].partition(".")[0])
     given = frame.f_locals
     source = given["model_path"] or given["model_content"]
     source = os.fsdecode(source) if given["model_path"] else source
     return Host(given["self"]._interpreter, source, given["experimental_op_resolver_type"].name)
 
 
-def _require_known(package: str) -> None:
+def require_known(package: str) -> None:
     version = getattr(sys.modules.get(package), "__version__", "of unknown version")
     release = ".".join(version.split(".")[:2])
     is_like_ours = system.IS_POSIX and ctypes.sizeof(ctypes.c_void_p) == 8
@@ -110,6 +115,17 @@ def holds(context: abi.Context, graph: Graph) -> bool:
         and all(nodes.get(index) == node for index, node in open_nodes(context).items())
         and all(is_same(tensor, context.tensors[index]) for tensor, index in numbers.items())
     )
+
+
+def has_weights_of(context: abi.Context, graph: Graph) -> bool:
+    """Whether each constant that LiteRT holds as it was stored has this graph's bytes."""
+    for index, ours in enumerate(graph.tensors):
+        theirs = context.tensors[index]
+        if ours.buffer and theirs.data and theirs.bytes == ours.buffer.content.size:
+            content = (ctypes.c_char * theirs.bytes).from_address(theirs.data)
+            if not np.array_equal(np.frombuffer(content, np.uint8), ours.buffer.content):
+                return False
+    return True
 
 
 def preview(context: abi.Context, nodes: Sequence[int]) -> list[list[int]]:

@@ -244,14 +244,21 @@ def _arguments(lowering: Lowering, operands: list[Operand | None]) -> list[Opera
         ir.require(False, f"it has {len(operands)} inputs, and takes {fewest}{most}")
     for position, operand in enumerate(operands):
         parameter = named[position] if position < len(named) else rest
-        if operand is None and parameter and "None" not in str(parameter):
+        if operand is None and parameter and not _is_optional(parameter):
             ir.require(False, f"its input {position} ({parameter.name}) is missing")
     return operands
+
+
+def _is_optional(parameter: inspect.Parameter) -> bool:
+    """By its default. `*operands` can have none, so there it goes by the type."""
+    if parameter.kind is parameter.VAR_POSITIONAL:
+        return isinstance(None, parameter.annotation)
+    return parameter.default is None
 
 
 @cache
 def _parameters(lowering: Lowering) -> tuple[list[inspect.Parameter], inspect.Parameter | None]:
     """The parameters that take one operand each, and the one that takes the rest."""
-    _, *parameters = inspect.signature(lowering).parameters.values()
+    _, *parameters = inspect.signature(lowering, eval_str=True).parameters.values()
     named = [x for x in parameters if x.kind in (x.POSITIONAL_ONLY, x.POSITIONAL_OR_KEYWORD)]
     return named, next((x for x in parameters if x.kind == x.VAR_POSITIONAL), None)

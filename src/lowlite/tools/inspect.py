@@ -48,6 +48,7 @@ def _compiled_text(model: Model, after: str) -> str:
     from lowlite.codegen.llvm.host import host_target
     from lowlite.compiler.pipeline import PASSES, stages
     from lowlite.compiler.schedule.planner import schedule_program
+    from lowlite.compiler.schedule.printer import format_schedule
     from lowlite.machines.instruction_sets import MACHINES
 
     if after not in (names := [*PASSES, "schedule"]):
@@ -59,7 +60,7 @@ def _compiled_text(model: Model, after: str) -> str:
             "--ir alone shows it before the passes."
         )
     if after == "schedule":
-        return str(schedule_program(program, machine))
+        return format_schedule(schedule_program(program, machine))
     return next(str(result) for name, result in stages(program, machine) if name == after)
 
 

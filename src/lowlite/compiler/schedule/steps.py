@@ -49,11 +49,6 @@ class Schedule:
     states: Sequence[MemRef]
     scratch_bytes: int
 
-    def __str__(self) -> str:
-        from lowlite.compiler.schedule.printer import format_schedule
-
-        return format_schedule(self)
-
 
 def steps_in(steps: Sequence[Step]) -> Iterator[Step]:
     """Each step, and then those within it."""

@@ -88,10 +88,12 @@ def svdf(
     x: Operand,
     feature_weights: Operand,
     time_weights: Operand,
-    bias: Operand | None,
-    state: Operand,
+    bias: Operand | None = None,
+    state: Operand | None = None,
 ) -> ir.Value:
     """Supports an int8 state, as TFLite Micro does."""
+    if state is None:
+        raise ir.IllFormedError("its input 4 (state) is missing")
     Timeline().check(x)
     (filters, memory), rank = matrix_shape(time_weights, "time weights"), op["rank"]
     expect(feature_weights, "feature weights", filters, x.shape[1])
