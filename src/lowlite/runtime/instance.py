@@ -5,7 +5,6 @@ import weakref
 from collections.abc import Callable, Sequence
 from functools import partial
 
-import ml_dtypes  # noqa: F401, which teaches NumPy the names of the narrow floats
 import numpy as np
 
 from lowlite.errors import ExecutionError
@@ -16,6 +15,12 @@ from lowlite.runtime.memory import aligned_zeros, bindable_zeros
 from lowlite.runtime.pacing import Pacer
 from lowlite.runtime.threads import Team
 from lowlite.runtime.weights import Pack
+
+
+def _dtype(name: str) -> np.dtype:
+    if name not in np.sctypeDict:
+        import ml_dtypes  # noqa: F401, which is slow to load, and names the narrow floats
+    return np.dtype(name)
 
 
 class Code:
@@ -49,7 +54,7 @@ class Instance:
         self, code: Code, scratch: Scratch, team: Team | None = None, guard: str = ""
     ) -> None:
         def zeros(slot: Slot) -> np.ndarray:
-            return bindable_zeros(np.dtype(slot.dtype), slot.shape, guard)
+            return bindable_zeros(_dtype(slot.dtype), slot.shape, guard)
 
         self.code, artifact = code, code.artifact
         self.inputs, self.outputs = [*map(zeros, artifact.inputs)], [*map(zeros, artifact.outputs)]
