@@ -13,6 +13,7 @@ from lowlite.ir.extent import check_extent
 from lowlite.limits import MAX_UNROLLED_OPERATORS
 from lowlite.model import Model, Operator, Tensor
 from lowlite.model.elements import PACKED_BITS
+from lowlite.model.graph import dense_elements
 from lowlite.model.storage import storage_dtype
 
 
@@ -49,7 +50,7 @@ class Context:
     def constant(self, tensor: Tensor) -> ir.Value:
         if tensor not in self._constants:
             ir.require(tensor.is_constant, f"nothing writes tensor {tensor.name!r}")
-            array = np.asarray(tensor.data, storage_dtype(tensor))
+            array = np.asarray(dense_elements(tensor), storage_dtype(tensor))
             self._constants[tensor] = ir.narrow_constant(array, PACKED_BITS.get(tensor.type))
         return self._constants[tensor]
 

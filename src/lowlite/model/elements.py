@@ -59,7 +59,10 @@ def string_offsets(content: np.ndarray, count: int) -> np.ndarray | None:
 
 
 def unpack(content: np.ndarray, type: str, count: int) -> np.ndarray:
-    """A buffer's elements as a flat array, which is a view unless the layouts differ."""
+    """A buffer's elements as a flat array, which is a view unless the layouts differ.
+
+    Integers that are narrower than a byte come as int8 or uint8.
+    """
     if type == "STRING":
         offsets = string_offsets(content, count)
         assert offsets is not None, "validation checks the offsets"
@@ -69,7 +72,7 @@ def unpack(content: np.ndarray, type: str, count: int) -> np.ndarray:
         # Shifting a field to the top of its byte and back extends its sign.
         fields = np.stack([content << shift for shift in range(8 - bits, -1, -bits)], axis=1)
         carrier = fields.reshape(-1)[:count].view(np.uint8 if type == "UINT4" else np.int8)
-        return (carrier >> (8 - bits)).astype(dtype_of(type))
+        return np.right_shift(carrier, 8 - bits, out=carrier)
     if type == "BOOL" and content.max(initial=0) > 1:
         return content != 0
     return content.view(dtype_of(type))

@@ -71,22 +71,7 @@ class Tensor:
         """A constant's dense, read-only value. Packed and sparse forms are expanded each time."""
         if not self.is_constant:
             return None
-        if self.buffer is None:
-            raise UnsupportedError(
-                f"Tensor {self.name!r} keeps its data in another file. "
-                "Convert the model again with its weights inside."
-            )
-        if self.type in ("RESOURCE", "VARIANT"):
-            raise UnsupportedError(
-                f"Tensor {self.name!r} is a {self.type} constant, which is opaque."
-            )
-        count = self.sparsity.stored_count(self.shape) if self.sparsity else math.prod(self.shape)
-        values = elements.unpack(self.buffer.content, self.type, count)
-        dense = (
-            self.sparsity.expand(values, self.shape)
-            if self.sparsity
-            else values.reshape(self.shape)
-        )
+        dense = dense_elements(self).astype(self.dtype, copy=False)
         dense.flags.writeable = False
         return dense
 
@@ -97,6 +82,30 @@ class Tensor:
         self.buffer = Buffer(elements.pack(array, self.type))
         self.shape, self.shape_signature, self.sparsity = array.shape, None, None
         self.extras = self.extras | {"external_buffer": 0}
+
+
+def dense_elements(tensor: Tensor) -> np.ndarray:
+    """A constant's value, with integers that are narrower than a byte widened to one."""
+    if tensor.buffer is None:
+        raise UnsupportedError(
+            f"Tensor {tensor.name!r} keeps its data in another file. "
+            "Convert the model again with its weights inside."
+        )
+    if tensor.type in ("RESOURCE", "VARIANT"):
+        raise UnsupportedError(
+            f"Tensor {tensor.name!r} is a {tensor.type} constant, which is opaque."
+        )
+    count = (
+        tensor.sparsity.stored_count(tensor.shape) if tensor.sparsity else math.prod(tensor.shape)
+    )
+    values = elements.unpack(tensor.buffer.content, tensor.type, count)
+    dense = (
+        tensor.sparsity.expand(values, tensor.shape)
+        if tensor.sparsity
+        else values.reshape(tensor.shape)
+    )
+    dense.flags.writeable = False
+    return dense
 
 
 @dataclass(eq=False)
