@@ -1,5 +1,8 @@
 """A large constant matrix is packed the same way for any number of rows, and as narrow as it is."""
 
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 from algorithms import optimized_nodes
@@ -42,13 +45,13 @@ def test_any_number_of_rows_reads_the_same_bytes(machine, kind, bits):
     first, *others = (packed(optimize(x, MACHINES[machine]).nodes) for x in programs)
     for arrays in others:
         assert [x.tobytes() for x in arrays] == [x.tobytes() for x in first]
-    assert bits <= 8 * first[0].nbytes / (OUTPUTS * DEPTH) < 1.1 * bits
+    assert bits <= 8 * first[0].nbytes / (OUTPUTS * DEPTH) < 1.5 * bits  # the last strip is padded
 
 
 @pytest.mark.parametrize("isa", ["avx2", "avx512-vnni"])
 @pytest.mark.parametrize("dtype", ["float32", "int8"])
 @pytest.mark.parametrize(("rows", "outputs"), [(1, 129), (3, 255), (17, 128), (40, 145)])
-def test_tiles_of_every_width_read_that_layout(isa, dtype, rows, outputs, rng):
+def test_tiles_of_several_widths_read_that_layout(isa, dtype, rows, outputs, rng):
     weights, bias = random_array(rng, dtype, (outputs, 259)), np.arange(outputs)
     total = INT32 if dtype == "int8" else weights.dtype
 
@@ -80,6 +83,16 @@ def test_only_index_maps_keep_a_narrow_type():
     )
     for changed in moved + moved, ir.scan(moved, combiner="add", axis=0), carried:
         assert (str(changed.type), changed.type.limits) == ("int8[2]", (-128, 127))
+
+
+def test_four_bit_weights_need_no_library_of_narrow_types(tmp_path):
+    """It takes longer to import than most models take to compile."""
+    fully_connected("blocks", 1).save(path := tmp_path / "blocks.tflite")
+    script = (
+        "import sys, lowlite; lowlite.Interpreter(sys.argv[1]).allocate_tensors(); "
+        "sys.exit('ml_dtypes' in sys.modules)"
+    )
+    subprocess.run([sys.executable, "-c", script, path], check=True)
 
 
 def test_a_scaled_contraction_is_a_product_of_the_real_weights(rng):

@@ -72,6 +72,11 @@ def test_every_primitive_has_a_rule():
     assert set(RULES) == set(evaluator.RULES) - {"constant"} | control
 
 
+def test_a_product_with_a_scale_for_each_block(rng):
+    x, weights = rng.integers(-128, 128, (2, 5, 12), np.int8)
+    assert_like_evaluator(ir.scaled_contract, x, weights, np.float32(rng.integers(-9, 9, (5, 3))))
+
+
 @pytest.mark.parametrize("dtype", INTEGERS)
 def test_integer_functions_at_their_extremes(dtype):
     names = [(name, n) for name, (n, kinds) in ELEMENTWISE_FUNCTIONS.items() if "i" in kinds]

@@ -38,6 +38,11 @@ def test_every_primitive_has_a_rule():
     assert set(RULES) == (set(evaluator.RULES) | control) - {"constant"}
 
 
+def test_a_product_with_a_scale_for_each_block(rng):
+    x, weights = rng.integers(-128, 128, (2, 5, 12), np.int8)
+    assert_agrees(ir.scaled_contract, x, weights, np.float32(rng.integers(-9, 9, (5, 3))))
+
+
 def test_nan_and_infinity():
     def edges(x):
         extremes = [ir.reduce(x, "maximum", [1]), ir.clamp(x, -1, 1), ir.not_equal(x, x), x / 0]

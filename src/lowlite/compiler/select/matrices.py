@@ -6,6 +6,7 @@ the prefill and the decoding of a language model, read the same packed copy.
 
 import math
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -21,7 +22,7 @@ from lowlite.compiler.select.tiles import (
 from lowlite.ir import Node, Value
 from lowlite.machines.description import WORD_DOT, Dot, Machine
 
-STRIP_PRODUCTS = 0.5  # what a load costs, in products, when it is from one of several streams
+MANY_ROWS = 240  # stands for any large count: most heights of a tile divide it
 
 
 def is_shared(weights: Value, machine: Machine) -> bool:
@@ -38,12 +39,14 @@ def choose_layout(
         weights = centred_weights(node, dot, stays_narrow=rows <= FEW_PIXELS)
         return choose_product_tile(layer, dot, batches, machine), weights
     weights = centred_weights(node, dot, stays_narrow=True)
-    # Whether a matrix dot is used must not depend on the rows either.
-    tiles = product_tiles(_with_rows(layer, max(rows, 2)), dot, batches, machine)
-    layer = _with_rows(layer, max(rows, tiles[0].dot.pixels))
-    tiles = [in_nibbles(replace(tile, layer=layer, has_narrow_strips=True), node) for tile in tiles]
-    tiles = tiles[1:] or tiles  # a single register would need a load for every product
-    return min(tiles, key=lambda tile: _cycles(tile, weights, machine)), weights
+    cycles = partial(_cycles, weights=weights, machine=machine)
+    # A strip is as wide as the best tile for many rows. With fewer, a tile takes several strips.
+    tiles = product_tiles(_with_rows(layer, MANY_ROWS), dot, batches, machine)
+    tiles = [in_nibbles(tile, node) for tile in tiles]
+    strip = min(tiles[1:] or tiles, key=cycles)  # one register would need a load for each product
+    layer = _with_rows(layer, max(rows, strip.dot.pixels))
+    wider = enumerate(tiles[strip.vectors - 1 :: strip.vectors], start=1)
+    return min((replace(tile, layer=layer, strips=n) for n, tile in wider), key=cycles), weights
 
 
 def _with_rows(layer: Layer, rows: int) -> Layer:
@@ -56,7 +59,7 @@ def _cycles(tile: ProductTile, weights: Value, machine: Machine) -> float:
     registers = ir.ceiling_divide(layer.outputs, tile.lanes) * layer.window[0] * tile.steps
     # It widens bytes, and shifts or masks nibbles. Beside two-step products, these count half.
     unpacking = (weights.dtype != tile.dot.weights) + (tile.steps_per_byte > 1)
-    each = STRIP_PRODUCTS + unpacking / (1 if tile.dot in machine.fused_dots else 2)
+    each = unpacking / (1 if tile.dot in machine.fused_dots else 2)
     products = sweep.tiles * registers * tile.dot.pixels * each
     return sweep.cycles + products / machine.costs.products_per_cycle
 

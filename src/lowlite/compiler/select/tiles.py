@@ -60,8 +60,8 @@ class ProductTile:
     """Some pixels by `vectors` registers of `lanes` output channels.
 
     Weights are packed [batch, group, strip, window row, run, step, channel, dot depth], so that a
-    tile reads them straight through. A strip holds a block's channels, or only one register's:
-    then tiles of every width can read the same array. Four-bit weights may hold two steps in each
+    tile reads them straight through. A strip holds a block's channels, or an equal part of them:
+    so tiles of several widths can read the same array. Four-bit weights may hold two steps in each
     byte.
     """
 
@@ -71,16 +71,12 @@ class ProductTile:
     vectors: int
     batches: int  # sets of weights: one for all images, or one each
     steps_per_byte: int = 1
-    has_narrow_strips: bool = False
-
-    @property
-    def strips(self) -> int:
-        """In a block."""
-        return self.vectors if self.has_narrow_strips else 1
+    strips: int = 1  # in a block
 
     def place(self, block: Dimension, vector: int) -> tuple[Dimension, int]:
         """The strip that holds a register of a block's channels, and which of its registers."""
-        return (block * self.vectors + vector, 0) if self.has_narrow_strips else (block, vector)
+        strip, register = divmod(vector, self.vectors // self.strips)
+        return block * self.strips + strip, register
 
     @property
     def block(self) -> int:
@@ -161,7 +157,7 @@ def choose_sweep(tile: ProductTile, evenly_spaced: bool, machine: Machine, only:
         operands = (tile.vectors if rows > 1 else 1) + 1 + (not is_fused)
         if machine.multiplier_bytes:  # every pixel keeps a register
             operands = tile.vectors * together + rows + 2
-        if tile.steps_per_byte > 1 and tile.has_narrow_strips and rows > 1:
+        if tile.steps_per_byte > 1 and rows > 1:
             operands += tile.vectors + 1  # the bytes wait for their second step, beside a mask
         totals = rows * tile.vectors * (1 + layer.is_scaled)
         return rows % together == 0 and totals + operands <= machine.registers
