@@ -60,6 +60,30 @@ def test_a_child_forked_during_a_compile_can_compile(cache):
     assert subprocess.check_output([sys.executable, "-c", FORKING, DIGITS], text=True) == "{0}\n"
 
 
+FORKING_WITH_LOGGING = """
+import os, signal, threading, time
+from lowlite.system.forks import delaying_forks
+import logging
+
+def work():
+    with delaying_forks():
+        has_begun.set()
+        time.sleep(0.5)
+        logging.getLogger("lowlite")
+
+signal.alarm(60)
+has_begun = threading.Event()
+threading.Thread(target=work).start()
+has_begun.wait()
+os.fork()
+"""
+
+
+@needs_fork
+def test_a_compile_can_log_while_a_fork_waits_for_it():
+    subprocess.run([sys.executable, "-c", FORKING_WITH_LOGGING], check=True)
+
+
 @needs_fork
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 def test_a_child_forked_during_a_call_can_call():

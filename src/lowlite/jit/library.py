@@ -10,6 +10,7 @@ from cachetools import LRUCache
 from lowlite.jit.loader import Loader
 from lowlite.jit.segments import Action, InPython, Ready, Segment, View
 from lowlite.runtime.instance import Instance, Scratch
+from lowlite.system.forks import delaying_forks
 
 if TYPE_CHECKING:
     from lowlite import ir
@@ -78,7 +79,8 @@ class Library:
             code = loader.compile(key, program)
         instance = self._instances[key] = Instance(code, self._scratch, loader.team, loader.guard)
         if loader.may_never_end:
-            from lowlite.runtime.interrupts import interruptible
+            with delaying_forks():
+                from lowlite.runtime.interrupts import interruptible
 
             instance.enter = interruptible(instance.enter, instance.stop_flag)
         if loader.timer:

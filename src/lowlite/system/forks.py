@@ -4,6 +4,8 @@ A child has only the thread that forked. Any lock that another thread held stays
 compiling holds many: LLVM's, llvmlite's, and Python's own for each module that it is importing.
 """
 
+# Its own hook takes a lock that compiling needs. Ours runs sooner only by being registered later.
+import logging  # noqa: F401
 import os
 import threading
 from collections.abc import Callable, Iterator
