@@ -1,4 +1,5 @@
 import io
+import os
 import re
 import struct
 import zipfile
@@ -128,7 +129,17 @@ def test_weights_that_outgrow_the_flatbuffer_follow_it(monkeypatch):
     assert run(model, [10, 10, 10])[0].tolist() == [11, 12, 13]
 
 
-def test_saving_over_the_mapped_source(tmp_path):
+def test_writing_into_the_source(tmp_path):
+    offset_model().save(path := tmp_path / "model.tflite")
+    model = load(path)
+    with path.open("wb") as file:
+        file.write(model.to_bytes())
+    assert run(load(path), [0, 0, 0])[0].tolist() == [1, 2, 3]
+
+
+@pytest.mark.skipif(os.name != "posix", reason="Windows does not let a mapped file be replaced")
+def test_saving_over_the_mapped_source(tmp_path, monkeypatch):
+    monkeypatch.setattr("lowlite.model.format.reader._MOST_COPIED", 0)
     path, link = tmp_path / "model.tflite", tmp_path / "link.tflite"
     offset_model().save(path)
     link.symlink_to(path)

@@ -28,20 +28,24 @@ from lowlite.model.sparsity import Level, Sparsity
 ModelSource: TypeAlias = str | os.PathLike[str] | bytes | bytearray | memoryview | Model
 
 _Item = TypeVar("_Item")
+_MOST_COPIED = 2**28
 _NO_BYTES = np.frombuffer(b"", np.uint8)
 _COMPRESSION_ENTRY = "COMPRESSION_METADATA"  # TFLite Micro's, with indices of tensors and buffers
 
 
 def load(source: ModelSource) -> Model:
-    """The model in a file or in bytes. Its weights are views of them, not copies."""
+    """The model in a file or in bytes. A file of more than 256 MiB is mapped, not copied."""
     if isinstance(source, Model):
         return source
-    name = os.fspath(source) if isinstance(source, str | os.PathLike) else "The content"
-    return read(content_of(source), name)
+    content = content_of(source)
+    if not isinstance(source, str | os.PathLike):
+        return read(content)
+    # A mapping follows its file as that is overwritten, and reading past a new end is fatal.
+    return read(bytes(content) if len(content) <= _MOST_COPIED else content, os.fspath(source))
 
 
 def content_of(source: ModelSource) -> bytes | memoryview:
-    """The bytes of a model's file, which do not change while they are held."""
+    """The bytes of a model's file. For a path, they are a mapping of it."""
     if isinstance(source, Model):
         from lowlite.model.format.writer import write_runnable
 
