@@ -5,9 +5,11 @@ import pickle
 from pathlib import Path
 
 import numpy as np
+import programs
 import pytest
 
 import lowlite
+from lowlite.jit import source
 
 WIDTH = 256
 
@@ -29,6 +31,7 @@ def path(cache):
     return path
 
 
+@pytest.mark.skipif(os.name != "posix", reason="Windows keeps the whole copy")
 @pytest.mark.parametrize("replacement", [summing(5), b""], ids=["retrained", "emptied"])
 def test_overwriting_the_file(path, replacement):
     cold, warm = lowlite.compile(path), lowlite.compile(path)
@@ -42,7 +45,6 @@ def test_overwriting_the_file(path, replacement):
     assert weight_in(warm, 4) == 1
 
 
-@pytest.mark.skipif(os.name != "posix", reason="Windows does not let an open file be replaced")
 def test_renaming_over_the_file(path):
     lowlite.compile(path)
     warm = lowlite.compile(path)
@@ -55,3 +57,20 @@ def test_changing_the_buffer_that_held_the_model(cache):
     run = lowlite.compile(memoryview(content).toreadonly())
     content[:] = summing(5)
     assert weight_in(run, 2) == weight_in(lowlite.compile(summing(1)), 2) == 1
+
+
+def test_a_system_that_takes_no_pages_back_needs_the_file_no_more(path, monkeypatch):
+    monkeypatch.setattr(source, "IS_POSIX", False)
+    lowlite.compile(path)
+    warm = lowlite.compile(path)
+    path.write_bytes(b"")
+    assert weight_in(warm, 2) == 1
+
+
+@pytest.mark.skipif(not os.path.isdir("/dev/fd"), reason="this system does not list open files")
+def test_a_small_model_keeps_no_file_open(path):
+    programs.dense().save(path)
+    held = [lowlite.compile(path)]
+    before = len(os.listdir("/dev/fd"))
+    held += [load(path) for load in (lowlite.compile, lowlite.Interpreter, lowlite.load) * 5]
+    assert len(os.listdir("/dev/fd")) <= before

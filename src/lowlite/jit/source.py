@@ -10,6 +10,7 @@ import numpy as np
 
 from lowlite.errors import InputError
 from lowlite.model import ModelSource, content_of, read
+from lowlite.system import IS_POSIX
 from lowlite.system.pages import blank_pages, discard_pages, read_at
 
 _READ_AT_ONCE = 2**20
@@ -43,6 +44,9 @@ class Source:
         self.is_on_disk = isinstance(source, str | os.PathLike | FileContent)
         self.digest = hashlib.sha256(self._content).digest()
         self.model = read(self._content, self._name)
+        # Windows takes no pages back, and lets nobody delete or replace a file that is open.
+        if self._copy and not (IS_POSIX and any(self._pages_of_weights())):
+            self._file.close()
 
     def _copied(self, size: int) -> memoryview:
         if not size:
@@ -67,7 +71,7 @@ class Source:
 
     def release_weights(self) -> None:
         """Until `restore_weights`, the data of the model's large constants must not be read."""
-        if self._copy and not self._released:
+        if self._copy and not self._file.closed and not self._released:
             self._released = list(self._pages_of_weights())
             for span in self._released:
                 discard_pages(self._copy, span.start, len(span))
