@@ -42,6 +42,16 @@ def test_a_pickle_carries_on_from_the_same_state(tmp_path):
     assert pickle.loads(pickled)(ones).tolist() == run(ones).tolist() == [3, 4, 5]
 
 
+def test_a_pickle_keeps_variable_tensors_at_the_shape_in_use():
+    b, one = Builder(), np.ones((1, 1), np.float32)
+    x, total = b.input((1, 1, 1), shape_signature=(1, -1, 1)), b.tensor((1, 1), is_variable=True)
+    y = b.op("UNIDIRECTIONAL_SEQUENCE_RNN", [x, one, one, 0 * one[0], total], b.tensor(x.shape))
+    run, ones = lowlite.compile(b.build(y)), np.ones((1, 2, 1), np.float32)
+    run(ones)
+    copy = pickle.loads(pickle.dumps(run))
+    assert copy(ones).ravel().tolist() == run(ones).ravel().tolist() == [3, 4]
+
+
 @pytest.mark.parametrize(
     ("arguments", "named", "message"),
     [

@@ -80,15 +80,22 @@ class Function:
         return {tensor: _as_input(value, tensor) for tensor, value in given.items()}
 
     def __getstate__(self) -> tuple[Any, ...]:
-        session = self._session
+        session, runner, loader = self._session, self._runner, self._session.loader
         with self._lock:
             state = {key: array.copy() for key, array in session.state.arrays.items()}
-        return bytes(session.source.content), session.loader.exact, session.loader.threads, state
+            shapes = [runner.array(x).shape for x in runner.graph.inputs if runner.is_allocated]
+        return bytes(session.source.content), loader.exact, loader.threads, state, *shapes
 
     def __setstate__(self, pickled: tuple[Any, ...]) -> None:
-        content, exact, threads, state = pickled
+        """The shapes go with the state, since a change of shape clears variable tensors."""
+        content, exact, threads, state, *shapes = pickled
         Function.__init__(self, _loader(content, exact, threads))
-        self._prepare()
+        if shapes:
+            for tensor, shape in zip(self._runner.graph.inputs, shapes, strict=True):
+                self._runner.resize(tensor, shape)
+            self._runner.allocate()
+        else:
+            self._prepare()
         self._session.assign(state)
 
 
