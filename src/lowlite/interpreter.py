@@ -281,7 +281,8 @@ class SignatureRunner:
             known = ", ".join(repr(signature.key) for signature in signatures) or "none"
             raise InputError(f"{signature_key!r} names no signature. The model has {known}.")
         self._signature = chosen[0]
-        self._runner = self._session.runner(self._signature.graph)
+        self._subgraph_index = self._signature.graph  # by LiteRT's name, which its quantizer reads
+        self._runner = self._session.runner(self._subgraph_index)
 
     def __call__(self, /, **inputs: ArrayLike) -> dict[str, np.ndarray]:
         runner, tensors = self._runner, self._signature.inputs

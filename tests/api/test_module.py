@@ -41,6 +41,7 @@ def test_the_underscored_details_are_litert_s():
     np.testing.assert_equal(got._get_tensor_details(1, 0), want._get_tensor_details(1, 0))
     assert got._get_full_signature_list() == want._get_full_signature_list()
     assert got._signature_defs == want._signature_defs
+    assert got.get_signature_runner()._subgraph_index == want.get_signature_runner()._subgraph_index
     with pytest.raises(ValueError, match="no node 99"):
         got._get_op_details(99)
 
