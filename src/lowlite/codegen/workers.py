@@ -47,7 +47,8 @@ from {__name__} import serve
 serve(sys.argv[1].split())
 """
 
-Item, Result = TypeVar("Item"), TypeVar("Result")
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 
 _changed = threading.Condition()
 _waiting: dict[Future[Any], Callable[[], Any]] = {}  # the jobs that nobody has taken, in order
