@@ -30,6 +30,20 @@ def test_subnormals_are_flushed_unless_exact(exact, want, threads, monkeypatch):
     assert SUBNORMAL * 2 > 0  # in this thread, as before
 
 
+REMAINDER = """
+import numpy as np, lowlite
+for divisor in np.float32(2**-127), np.float32(1e-40):
+    b = lowlite.Builder()
+    y = b.op("FLOOR_MOD", [b.input((1,)), divisor], b.tensor((1,)))
+    print(lowlite.compile(b.build(y))([3]))
+"""
+
+
+def test_a_subnormal_constant_counts_as_zero_too():
+    printed = subprocess.check_output([sys.executable, "-c", REMAINDER], text=True, timeout=60)
+    assert printed.split() == ["[nan]", "[nan]"]
+
+
 def test_a_failed_run_restores_the_float_mode():
     b = lowlite.Builder()
     model = b.build(b.op("GATHER", [np.float32([1, 2]), b.input((1,), "int32")], b.tensor((1,))))

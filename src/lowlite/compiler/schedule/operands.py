@@ -14,6 +14,7 @@ from lowlite.machines.description import SEGMENT_BYTES, Machine
 from lowlite.runtime.pool import ALIGNMENT
 
 ROW_COPIES = 4  # of each row of a table that is read by shuffles: enough for the widest register
+SMALLEST_NORMAL = 2.0**-126  # float32
 
 CLAMP_NUMBERS = ("zero_point", "low", "high", "low_step", "high_step")  # a step lacks the first
 CLAMP_FORMS = ("int8", "int16", "int32", "float32")
@@ -115,6 +116,8 @@ def is_immediate(array: np.ndarray, reader: str) -> bool:
     """
     if array.size != 1 or (reader in ("add", "subtract") and array.dtype in (np.int32, np.float32)):
         return False
+    if 0 < abs(array.item()) < SMALLEST_NORMAL:
+        return False  # LLVM would take it for nonzero, and a run that flushes takes it for zero
     if reader == "rescale":
         return array.dtype not in (np.int32, np.float32)  # the shifts
     return array.dtype != np.float32 or not array.view(np.uint32).item() & 0xFFFFF
