@@ -11,6 +11,9 @@ from lowlite.limits import MAX_INDEX, MAX_MULTIPLY_ADDS, MAX_POOLED_ELEMENTS, MA
 
 def least_elements(shape: Shape) -> int:
     """An empty axis counts as 1: NumPy and the strides of a buffer still multiply the others."""
+    count = math.prod(shape)
+    if isinstance(count, int) and count > 0:
+        return count
     return math.prod(max(bounds(size)[0], 1) for size in shape)
 
 

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import lru_cache
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from lowlite.machines.description import FLOAT_DOT, Dot, Machine, in_pairs
 
 ADDRESS_REGISTERS = 8
 LONGEST_UNROLLING = 160  # products in a depthwise tile; more only costs compile time
+REMEMBERED_CHOICES = 4096  # a network repeats its layers' shapes
 
 Tap = tuple[int, int]
 
@@ -125,12 +126,13 @@ def product_tiles(layer: Layer, dot: Dot, batches: int, machine: Machine) -> lis
     return [ProductTile(layer, dot, lanes, vectors, batches) for vectors in range(1, most + 1)]
 
 
+@lru_cache(REMEMBERED_CHOICES)
 def choose_product_tile(layer: Layer, dot: Dot, batches: int, machine: Machine) -> ProductTile:
     tiles = product_tiles(layer, dot, batches, machine)
     return min(tiles, key=lambda tile: choose_sweep(tile, layer.is_pointwise, machine).cycles)
 
 
-@cache
+@lru_cache(REMEMBERED_CHOICES)
 def choose_sweep(tile: ProductTile, evenly_spaced: bool, machine: Machine, only: int = 0) -> Sweep:
     """Along image rows, or through all pixels, which wastes less but may cost addressing.
 
@@ -175,6 +177,7 @@ def choose_sweep(tile: ProductTile, evenly_spaced: bool, machine: Machine, only:
     return min(sweeps, key=lambda sweep: sweep.cycles)
 
 
+@lru_cache(REMEMBERED_CHOICES)
 def choose_pixels_in_lanes(layer: Layer, dot: Dot, machine: Machine) -> int:
     """How many neighbours a layer with few outputs should compute as one pixel's channels."""
     images, rows, width, outputs = layer.shape
