@@ -51,7 +51,7 @@ def test_shapes_and_signatures_store_the_weights_once(path, cache, rng):
 
 
 def test_interpreters_map_the_weights_once(path):
-    first, second = (lowlite.compile(path)._runner._whole[1].code.packs for _ in range(2))
+    first, second = (lowlite.compile(path)._runner._first.instance.code.packs for _ in range(2))
     assert len(first) == 1
     assert first[0] is second[0]
 

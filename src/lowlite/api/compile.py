@@ -11,8 +11,9 @@ from numpy.typing import ArrayLike
 from lowlite.errors import InputError
 from lowlite.jit.arguments import as_array, check_threads, shape_error, typed_array
 from lowlite.jit.loader import Loader
-from lowlite.jit.session import PreparationError, Session
+from lowlite.jit.session import Session
 from lowlite.jit.source import Source
+from lowlite.jit.variants import PreparationError
 from lowlite.model import ModelSource, Tensor
 from lowlite.model.storage import storage_dtype
 from lowlite.system.forks import after_fork, delaying_forks

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from lowlite.jit.cache import IN_MEMORY, Cache, DiskCache, KernelCache, cached, digest, host_stamp
 from lowlite.jit.segments import Native, Segment, Step, View
+from lowlite.jit.sizes import OpenSizes
 from lowlite.jit.source import Source
 from lowlite.jit.weights import Weights
 from lowlite.runtime.artifact import Artifact, KernelInfo, Slot
@@ -18,7 +19,7 @@ if TYPE_CHECKING:
     from lowlite import ir
     from lowlite.jit.timing import Timer
 
-_RECORDS = [Artifact, Slot, KernelInfo, Segment, Step, Native, View]
+_RECORDS = [Artifact, Slot, KernelInfo, Segment, Step, Native, View, OpenSizes]
 
 
 class Loader:

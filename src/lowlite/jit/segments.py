@@ -8,12 +8,14 @@ model form a tree, which grows as runs take new paths. Most models are a single 
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
 from lowlite.jit.cache import digest
+from lowlite.jit.sizes import OpenSizes
 from lowlite.model.storage import ARBITRARY
+from lowlite.runtime.instance import Instance
 
 Action = Callable[[Sequence[np.ndarray]], Sequence[np.ndarray]]
 
@@ -64,6 +66,7 @@ class Segment:
     updates: dict[str, str] = field(default_factory=dict)  # where each state's new value is
     # One native step does it all, and updates the states named by `defaults` in place.
     is_whole: bool = False
+    sizes: OpenSizes | None = None  # of a whole program that leaves some open
 
     @property
     def is_plain_data(self) -> bool:
@@ -82,6 +85,11 @@ class Ready(NamedTuple):
 
     segment: Segment
     actions: Sequence[Action]
+
+    @property
+    def instance(self) -> Instance | None:
+        """Of a whole segment."""
+        return cast(Instance, self.actions[0]) if self.segment.is_whole else None
 
 
 def input_name(position: int) -> str:

@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
-from typing import TYPE_CHECKING
+from contextlib import suppress
 
 import numpy as np
 
 from lowlite.errors import ExecutionError, InputError, ModelError, UnsupportedError
-from lowlite.jit.library import Library
 from lowlite.jit.loader import Loader
-from lowlite.jit.segments import Ready, Segment, Walk, input_name
+from lowlite.jit.segments import Ready, Segment, Walk
+from lowlite.jit.sizes import Shape, leading
 from lowlite.jit.state import State
+from lowlite.jit.variants import Shapes, Variants
 from lowlite.model import Tensor
 from lowlite.model.calls import entry_graphs
 from lowlite.model.format.mending import separate_results
@@ -22,16 +22,8 @@ from lowlite.runtime.instance import Instance
 from lowlite.runtime.memory import reporting_shortage
 from lowlite.system.forks import delaying_forks
 
-if TYPE_CHECKING:
-    from lowlite.jit.tracing import Tracer
-
-Shape = tuple[int, ...]
-
 MANY_OPERATORS = 24  # enough to repay starting other processes
-
-
-class PreparationError(ModelError, ExecutionError):
-    """The operators do not fit these shapes. LiteRT raises a RuntimeError for that."""
+_NO_CODE = Ready(Segment((), {}, {}), [])
 
 
 class Session:
@@ -78,11 +70,11 @@ class Runner:
         # Weak, so that a dropped interpreter frees its memory without waiting for the collector.
         self._session: Session = weakref.proxy(session)
         self._number, self.graph = number, session.model.graphs[number]
-        self._library = Library(session.loader)
         self.is_allocated = False
         # While the program is whole and bound to the state, this is all there is to a run.
         self.enter: Callable[[], int] | None = None
-        self._whole: tuple[Ready, Instance] | None = None
+        self._first = _NO_CODE
+        self._sizes: dict[str, int] = {}  # of open code, as far as they are known
         self._resized: dict[Tensor, Shape] = {}
         self._derived: dict[int, Shape] = {}
         self._arrays: dict[Tensor, np.ndarray] = {}
@@ -97,13 +89,16 @@ class Runner:
         written = [tensor for operator in self.graph.operators for tensor in operator.outputs]
         computed = set(written) - {*self._variables, *self.graph.inputs}
         wanted += written if session.keep_all else ()
-        self._outputs = [tensor for tensor in dict.fromkeys(wanted) if tensor in computed]
+        indices = {tensor: index for index, tensor in enumerate(self.graph.tensors)}
+        self._outputs = {tensor: indices[tensor] for tensor in wanted if tensor in computed}
+        self._variants = Variants(session.loader, session.state, number, self._outputs)
 
     # Tensors
 
     def shape(self, index: int) -> Shape:
-        tensor = self.graph.tensors[index]
-        return self._resized.get(tensor, self._derived.get(index, tensor.shape))
+        tensor, sizes = self.graph.tensors[index], self._first.segment.sizes
+        derived = sizes.shape(index, self._sizes) if sizes else None
+        return self._resized.get(tensor, derived or self._derived.get(index, tensor.shape))
 
     def is_settable(self, tensor: Tensor) -> bool:
         return tensor.is_variable or tensor in self.graph.inputs
@@ -148,13 +143,13 @@ class Runner:
         if not self.is_allocated:
             with reporting_shortage():
                 self.reset_variables()
-                self._whole, self._arrays, self.enter = None, {}, None
+                self._first, self._arrays, self.enter = _NO_CODE, {}, None
                 try:
-                    self._adopt(self._first_segment(self._key()))
+                    self._adopt(self._variants.first(self._input_shapes()))
                 except ExecutionError:
                     if not self._may_be_resized():
                         raise
-                    self._adopt(Ready(Segment((), {}, {}), []))  # a run will raise the error
+                    self._adopt(_NO_CODE)  # a run will raise the error
             self.is_allocated = True
 
     def _may_be_resized(self) -> bool:
@@ -172,12 +167,9 @@ class Runner:
             raise ExecutionError("The model is not ready to run. Call allocate_tensors() first.")
         if self.enter is None:
             with reporting_shortage():
-                if not self._bind():
-                    self._adopt(first := self._first_segment(key := self._key()))
-                    if not self._bind():
-                        return self._walk(key, first)
-        assert self.enter
-        if status := self.enter():
+                self._find_and_run()
+            self._variants.note_run(self._input_shapes())
+        elif status := self.enter():
             raise self.failure(status)
 
     def call(self, inputs: Mapping[Tensor, np.ndarray]) -> None:
@@ -191,82 +183,96 @@ class Runner:
         self.run()
 
     def failure(self, status: int) -> ExecutionError:
-        assert self._whole
-        return self._whole[1].failure(status)
+        assert self._first.instance
+        return self._first.instance.failure(status)
 
-    def _input_shapes(self) -> list[Shape]:
-        return [self._resized.get(tensor, tensor.shape) for tensor in self.graph.inputs]
+    def _input_shapes(self) -> Shapes:
+        return tuple(self._resized.get(tensor, tensor.shape) for tensor in self.graph.inputs)
 
-    def _key(self) -> str:
-        session = self._session
-        held = sorted(
-            (key, array.dtype.str, array.shape) for key, array in session.state.arrays.items()
-        )
-        return self._library.key(session.keep_all, self._number, self._input_shapes(), held)
+    def _inputs(self) -> list[np.ndarray]:
+        return [self._arrays[tensor] for tensor in self.graph.inputs]
 
-    def _first_segment(self, key: str) -> Ready:
-        if ready := self._library.find(key):
-            return ready
-        with self._tracing() as tracer:
-            return tracer.start(key, self._input_shapes(), self._outputs)
-
-    @contextmanager
-    def _tracing(self) -> Iterator[Tracer]:
-        session = self._session
-        session.source.restore_weights()
-        with delaying_forks():
-            from lowlite.jit.tracing import Tracer
-            from lowlite.lowering import Context, require_supported
-
-            require_supported(session.model, [self._number])
-            context = Context(session.model, session.loader.exact, session.state.arrays)
-            try:
-                yield Tracer(self._library, context, self._number)
-            except ModelError as error:
-                raise PreparationError(*error.args) from None
+    def _find_and_run(self) -> None:
+        """A run that fails changes nothing, so other code can try again where open code fails."""
+        if not (instance := self._bind()):
+            self._adopt(self._variants.first(self._input_shapes()))
+        may_open = True
+        while True:
+            if not (instance := instance or self._bind()):
+                outcome = self._variants.walk(self._first, self._inputs(), may_open)
+                if isinstance(outcome, Walk):
+                    return self._take_results(outcome)
+            elif not (status := instance.enter()):
+                return self._take_sizes(instance)
+            elif not (sizes := self._first.segment.sizes):
+                raise instance.failure(status)
+            elif grown := self._variants.grown(
+                sizes, str(instance.failure(status)), self._inputs()
+            ):
+                outcome = grown
+            else:
+                outcome, may_open = self._variants.traced(self._input_shapes()), False
+            self._adopt(outcome)
+            instance = None
 
     def _adopt(self, first: Ready) -> None:
         """Give the inputs and outputs memory that suits the segment. Inputs keep their values."""
-        if self._arrays and not self._whole and not first.segment.is_whole:
+        previous, self._first, self.enter = self._first.segment, first, None
+        if self._arrays and not previous.is_whole and not first.segment.is_whole:
             return
-        self._derived, self._whole = first.segment.shapes, None
-        tensors = [*self.graph.inputs, *self._outputs]
-        if first.segment.is_whole:
-            [instance] = first.actions
-            assert isinstance(instance, Instance)
-            self._whole, arrays = (first, instance), [*instance.inputs, *instance.outputs]
+        self._derived, inputs, shapes = (
+            first.segment.shapes,
+            self.graph.inputs,
+            self._input_shapes(),
+        )
+        if not (instance := first.instance):
+            arrays = [*map(blank, inputs, shapes)]
+            arrays += [blank(tensor, self.shape(index)) for tensor, index in self._outputs.items()]
+        elif sizes := first.segment.sizes:
+            self._sizes = sizes.match(shapes) or {}
+            instance.inputs[-1][...] = [self._sizes[name] for name in sizes.capacities]
+            arrays = [*map(leading, instance.inputs, shapes), *self._open_outputs(instance)]
         else:
-            shapes = {x: self.shape(index) for index, x in enumerate(self.graph.tensors)}
-            arrays = [blank(tensor, shapes[tensor]) for tensor in tensors]
-        for tensor, array in zip(self.graph.inputs, arrays, strict=False):
+            arrays = [*instance.inputs, *instance.outputs]
+        for tensor, array in zip(inputs, arrays, strict=False):
             if tensor in self._arrays:
                 array[...] = self._arrays[tensor]
-        self._arrays = dict(zip(tensors, arrays, strict=True))
+        self._arrays = dict(zip([*inputs, *self._outputs], arrays, strict=True))
 
-    def _bind(self) -> bool:
+    def _open_outputs(self, instance: Instance) -> Iterator[np.ndarray]:
+        """Until a run reveals its sizes, an output has its declared shape."""
+        sizes = self._first.segment.sizes
+        assert sizes
+        for (tensor, index), array in zip(self._outputs.items(), instance.outputs, strict=False):
+            if index not in sizes.tensors:
+                yield array
+            elif shape := sizes.shape(index, self._sizes):
+                yield leading(array, shape)
+            else:
+                yield blank(tensor, tensor.shape)
+
+    def _bind(self) -> Instance | None:
         """Bind the state to the whole program, if there is one and the state fits it."""
-        if self._whole is None:
-            return False
-        (segment, _), instance = self._whole
+        if not (instance := self._first.instance):
+            return None
+        segment = self._first.segment
         arrays = self._session.state.arrays_for(segment, instance.code.artifact.states)
-        if arrays is not None:
-            instance.bind_states(arrays)
-            self.enter = instance.enter
-        return arrays is not None
+        if arrays is None:
+            return None
+        instance.bind_states(arrays)
+        self.enter = None if segment.sizes else instance.enter
+        return instance
 
-    def _walk(self, key: str, first: Ready) -> None:
-        session = self._session
-        inputs = {input_name(i): self._arrays[x] for i, x in enumerate(self.graph.inputs)}
-        walk = Walk(key, inputs | session.state.arrays)
-        walk.follow(first)
-        while walk.end is None and (ready := self._library.find(walk.key)):
-            walk.follow(ready)
-        if walk.end is None:
-            with self._tracing() as tracer:
-                tracer.resume(walk, self._input_shapes(), self._outputs)
+    def _take_sizes(self, instance: Instance) -> None:
+        sizes = self._first.segment.sizes
+        if sizes and sizes.revealed:
+            self._sizes.update(zip(sizes.revealed, instance.outputs[-1].tolist(), strict=False))
+            self._arrays.update(zip(self._outputs, self._open_outputs(instance), strict=True))
+
+    def _take_results(self, walk: Walk) -> None:
         assert walk.end
         # Copies, since a result may be a view of an input, of state or of the cache.
         for tensor, name in zip(self._outputs, walk.end.outputs, strict=True):
             self._arrays[tensor] = walk.arrays[name].copy()
-        session.assign({key: walk.arrays[x].copy() for key, x in walk.end.updates.items()})
+        self._session.assign({key: walk.arrays[x].copy() for key, x in walk.end.updates.items()})
         self._derived = walk.end.shapes

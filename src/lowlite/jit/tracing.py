@@ -18,6 +18,7 @@ import numpy as np
 from lowlite import ir
 from lowlite.jit.library import Library
 from lowlite.jit.segments import InPython, Native, Ready, Segment, Step, View, Walk, input_name
+from lowlite.jit.sizes import OpenSizes
 from lowlite.lowering import Context, Scope
 from lowlite.lowering.regions import is_native
 from lowlite.model import Tensor
@@ -32,7 +33,7 @@ class _NeedsInputsError(Exception):
 
 class Tracer:
     def __init__(self, library: Library, context: Context, graph: int) -> None:
-        self._library, self._context, self._graph = library, context, graph
+        self._library, self.context, self._graph = library, context, graph
         self._names: dict[ir.Value, str] = {}
         self._name_count = 0
         self._answers: dict[ir.Value, np.ndarray] = {}
@@ -41,19 +42,42 @@ class Tracer:
         self._defaults: dict[str, np.ndarray] = {}
         self._programs: dict[str, ir.Program] = {}
 
-    def start(self, key: str, shapes: Sequence[ir.Shape], outputs: Sequence[Tensor]) -> Ready:
-        """Record the first segment, which needs no inputs."""
+    def start(
+        self,
+        key: str,
+        shapes: Sequence[ir.Shape],
+        outputs: Sequence[Tensor],
+        instead: Callable[[], Ready | None] = lambda: None,
+    ) -> Ready:
+        """Record the first segment, which needs no inputs.
+
+        What `instead` gives is preferred to cutting the model, or to unrolling a long loop.
+        """
         recorded = []
 
+        def reconsider() -> None:
+            if ready := instead():
+                recorded.append(ready)
+                raise _NeedsInputsError
+
         def resolve(so_far: ir.Program) -> np.ndarray:
+            reconsider()
             recorded.append(self._record(key, question=self._ask(so_far)))
             raise _NeedsInputsError
 
+        self.context.on_long_loop = reconsider
         with suppress(_NeedsInputsError):
-            program = Scope(self._context, resolve).program(self._graph, shapes, outputs)
+            program = Scope(self.context, resolve).program(self._graph, shapes, outputs)
             finish = self._whole if _is_whole(program) else self._finish
             recorded.append(self._record(key, **finish(program)))
         return recorded[0]
+
+    def record_open(
+        self, key: str, program: ir.Program, sizes: OpenSizes, fixed: Mapping[Tensor, ir.Shape]
+    ) -> Ready:
+        """A padded program is whole."""
+        self.context.shapes.update(fixed)
+        return self._record(key, **self._whole(program), sizes=sizes)
 
     def resume(self, walk: Walk, shapes: Sequence[ir.Shape], outputs: Sequence[Tensor]) -> None:
         """Take a run that has left the tree to its end."""
@@ -67,15 +91,15 @@ class Tracer:
                 self._answers[value] = np.array(walk.answers[len(self._answers)])
             return self._answers[value]
 
-        program = Scope(self._context, resolve).program(self._graph, shapes, outputs)
+        program = Scope(self.context, resolve).program(self._graph, shapes, outputs)
         walk.follow(self._record(walk.key, **self._finish(program)))
 
     def _record(self, key: str, **ending: Any) -> Ready:
         steps = tuple(Step(make(), (*reads,), (*writes,)) for make, reads, writes in self._steps)
-        seen = self._context.shapes
+        seen = self.context.shapes
         shapes: dict[int, Any] = {
             index: seen[tensor]
-            for index, tensor in enumerate(self._context.model.graphs[self._graph].tensors)
+            for index, tensor in enumerate(self.context.model.graphs[self._graph].tensors)
             if seen.get(tensor, tensor.shape) != tensor.shape
         }
         segment = Segment(steps, self._defaults, shapes, **ending)

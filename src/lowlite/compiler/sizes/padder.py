@@ -47,6 +47,7 @@ class Padded:
     program: Program
     given: tuple[Symbol, ...]
     reported: tuple[Dimension, ...]
+    capacities: dict[Dimension, int]  # of each size that is in an input's or an output's shape
     assumed: tuple[Dimension, ...]  # a run fails if one of these is negative
     # The failures that more room would mend, by message: the symbol and its capacity.
     overflows: dict[str, tuple[Symbol, int]]
@@ -88,7 +89,9 @@ def pad_to_capacity(
     states = [replace(state, update=scope.values[state.update]) for state in program.states]
     padded = Program([*inputs, vector], [*outputs, scope.checked(report)], states)
     assumed = tuple(sorted(lengths.assumed, key=str))
-    return Padded(padded, given, reported, assumed, scope.overflows)
+    ends = (size for x in (*program.inputs, *program.outputs) for size in x.shape)
+    capacities = {size: lengths.capacity(size) for size in ends}
+    return Padded(padded, given, reported, capacities, assumed, scope.overflows)
 
 
 def _reshaped(lengths: Lengths, x: Value, before: Shape, after: Shape) -> Value:
