@@ -190,13 +190,13 @@ class Operation:
         ir.require(ir.is_integer(value.dtype), lambda: f"sizes must be integers, not {value.type}")
         return self.scope.sizes(value, low)
 
-    def assuming(self, x: ir.Value, excess: ir.Dimension) -> ir.Value:
-        """`x`, which is right only while the symbolic `excess` is not negative."""
-        is_in_doubt = isinstance(excess, ir.Expression) and ir.bounds(excess)[0] < 0
-        if not (is_in_doubt and self.scope.context.checks_assumptions):
-            return x
-        holds = ir.constant(excess, np.int32) >= 0
-        return ir.checked(x, holds, "it cannot take these sizes while they are open")
+    def assuming(self, x: ir.Value, *excesses: ir.Dimension) -> ir.Value:
+        """`x`, which is right only while none of the symbolic `excesses` is negative."""
+        for excess in excesses if self.scope.context.checks_assumptions else ():
+            if isinstance(excess, ir.Expression) and ir.bounds(excess)[0] < 0:
+                holds = ir.constant(excess, np.int32) >= 0
+                x = ir.checked(x, holds, "it cannot take these sizes while they are open")
+        return x
 
     def assign(self, variable: Operand, value: ir.Value) -> None:
         """Give a variable tensor the value that later operators, and the next run, will read."""

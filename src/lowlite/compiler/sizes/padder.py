@@ -157,7 +157,9 @@ class _Scope:
                 return self._branch(node, *operands)
             case "loop":
                 return self._loop(node, operands)
-        return [RULES[node.primitive](self.lengths, node, *operands)]
+        result = RULES[node.primitive](self.lengths, node, *operands)
+        axes = zip(node.result.shape, result.shape, strict=True)
+        return [fitted(result, [size if isinstance(size, int) else room for size, room in axes])]
 
     # Symbols
 

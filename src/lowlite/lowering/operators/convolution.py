@@ -49,7 +49,7 @@ def transpose_conv(
     ir.require(shape.shape == (x.rank,), f"its output shape must have {x.rank} entries")
     dilations = (1, 1) if flat else _dilations(op, x)
     sizes = op.sizes(shape, low=1)[1:-1]
-    geometry = _transposed(x, weights, sizes, op["padding"], _strides(op, x), dilations)
+    x, geometry = _transposed(op, x, weights, sizes, op["padding"], _strides(op, x), dilations)
     return _convolve(op, x, _flipped(weights), bias, op["fused_activation_function"], **geometry)
 
 
@@ -64,7 +64,7 @@ def convolution_2d_transpose_bias(
     mode, steps = mediapipe_options(op, 2)
     strides = check_steps("strides", steps[::-1])
     sizes = [after[i] + (x.shape[i] - before[i]) * strides[i - 1] for i in (1, 2)]
-    geometry = _transposed(x, weights, sizes, mode, strides, (1, 1))
+    x, geometry = _transposed(op, x, weights, sizes, mode, strides, (1, 1))
     return _convolve(op, x, _flipped(weights), bias, "NONE", **geometry)
 
 
@@ -98,23 +98,25 @@ def _forward(op: Operation, x: Operand, weights: Operand, bias: Operand | None) 
 
 
 def _transposed(
+    op: Operation,
     x: Operand,
     weights: Operand,
     sizes: Sequence[Any],
     mode: str,
     strides: Sequence[int],
     dilations: tuple[int, ...],
-) -> dict[str, Any]:
-    """The geometry that sends each pixel back over the window that would have produced it."""
+) -> tuple[Operand, dict[str, Any]]:
+    """`x`, and the geometry that sends each pixel back over the window that produced it."""
     spans = [*map(ir.dilated, weights.shape[1:-1], dilations)]
     forward = padding_for(mode, sizes, spans, strides)
     padding = []
     for axis, (size, span, stride) in enumerate(zip(sizes, spans, strides, strict=True)):
         pixels, before = x.shape[axis + 1], forward[axis][0]
-        low, high = ir.bounds(window_count(mode, size, span, stride) - pixels)
+        low, high = ir.bounds(missing := window_count(mode, size, span, stride) - pixels)
         ir.require(low <= 0 <= high, f"{x.value.type} cannot grow to {list(sizes)} pixels")
+        x = replace(x, value=op.assuming(x.value, missing, -missing))
         padding.append((span - 1 - before, size + before - ir.dilated(pixels, stride)))
-    return {
+    return x, {
         "strides": (1,) * len(spans),
         "dilations": dilations,
         "padding": tuple(padding),

@@ -19,7 +19,8 @@ def matrix_set_diag(op: Operation, x: Operand, diagonal: Operand) -> ir.Value:
     ir.require(x.rank >= 2, f"the input must be matrices, not {x.value.type}")
     shape = (*x.shape[:-2], ir.smaller(*x.shape[-2:]))
     ir.require(may_match(diagonal.shape, shape), f"the diagonal must have shape {list(shape)}")
-    return _with_diagonal(x.value, diagonal.value)
+    room = (size - given for size, given in zip(shape, diagonal.shape, strict=True))
+    return op.assuming(_with_diagonal(x.value, diagonal.value), *room)
 
 
 def _with_diagonal(x: ir.Value, diagonal: ir.Value) -> ir.Value:

@@ -44,8 +44,7 @@ def squeeze(op: Operation, x: Operand) -> ir.Value:
     result = x.value
     if not axes:
         axes = {axis for axis, size in enumerate(x.shape) if size == 1}
-        for size in x.shape:
-            result = op.assuming(result, size - 2)  # an open axis stays
+        result = op.assuming(result, *(size - 2 for size in x.shape))  # an open axis stays
     return ir.reshape(result, [size for axis, size in enumerate(x.shape) if axis not in axes])
 
 

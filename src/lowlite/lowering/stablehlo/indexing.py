@@ -23,12 +23,13 @@ from lowlite.lowering.stablehlo.common import (
 def gather(op: Operation, x: Operand, indices: Operand) -> ir.Value:
     """A window that would leave the operand is moved back inside it."""
     window = option_per_axis(op, "slice_sizes", x.rank)
-    fits = all(ir.bounds(limit - size)[1] >= 0 for limit, size in zip(x.shape, window, strict=True))
+    room = [limit - size for limit, size in zip(x.shape, window, strict=True)]
+    fits = all(ir.bounds(spare)[1] >= 0 for spare in room)
     ir.require(fits, f"a slice of {window} does not fit {x.value.type}")
     batch, starts = _starts(op, indices, "start_index_map", x.rank)
     starts = {axis: ir.clamp(i, 0, x.shape[axis] - window[axis]) for axis, i in starts.items()}
     order, where = _coordinates(x.shape, window, batch, starts)
-    windows = ir.gather(ir.transpose(x.value, order), *where)
+    windows = ir.gather(ir.transpose(op.assuming(x.value, *room), order), *where)
     windows = untranspose(windows, _after(batch, order))
 
     kept = other_axes(axes_option(op, "collapsed_slice_dims", x.rank), x.rank)
