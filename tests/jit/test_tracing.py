@@ -2,6 +2,7 @@
 
 import numpy as np
 import programs
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from programs import binary
@@ -10,14 +11,20 @@ from support import assert_close, invoke, litert
 import lowlite
 from lowlite import Builder, Interpreter
 from lowlite.jit import cache as disk
-from lowlite.jit import library
+from lowlite.jit import library, opening
+
+
+@pytest.fixture
+def only_tracing(monkeypatch):
+    """As for a model of which some part cannot have open sizes."""
+    monkeypatch.setattr(opening, "lower_open", lambda *_: None)
 
 
 def first_positive(count, size=8):
     return np.where(np.arange(size) < count, 1, -1).astype(np.float32)
 
 
-def test_a_new_length_of_output_compiles_nothing(builds):
+def test_a_new_length_of_output_compiles_nothing(builds, only_tracing):
     run = lowlite.compile(programs.positives())
     run(first_positive(3))
     builds.clear()
@@ -26,7 +33,7 @@ def test_a_new_length_of_output_compiles_nothing(builds):
     assert not builds
 
 
-def test_a_known_path_is_not_lowered_again(traces):
+def test_a_known_path_is_not_lowered_again(traces, only_tracing):
     model = programs.positives(then_double=True)
     run = lowlite.compile(model)
     run(first_positive(3)), run(first_positive(5))
@@ -59,19 +66,19 @@ def test_later_stages_reuse_what_earlier_ones_computed(builds):
         return binary(b, "ADD", amounts, b.op("ARG_MIN", [y, 0], b.tensor((), "int32")))
 
     it = Interpreter(model := padded(shifted))
-    for count in (1, 3):
-        inputs = [first_positive(count, 4), np.int32([[1, 0]])]
-        assert_close(invoke(it, inputs), litert(model, inputs))
+    inputs = [first_positive(3, 4), np.int32([[1, 0]])]
+    assert_close(invoke(it, inputs), litert(model, inputs))
+    assert len(builds) == 2
     assert sum(node.primitive == "tanh" for [program, *_] in builds for node in program.nodes) == 1
 
 
-def test_the_trips_of_a_growing_loop_share_the_code_of_its_condition(builds):
+def test_the_trips_of_a_growing_loop_share_the_code_of_its_condition(builds, only_tracing):
     model, inputs = programs.growing(), [np.float32([[1, 2, 3]]), np.int32(6)]
     assert_close(invoke(Interpreter(model), inputs), litert(model, inputs))
     assert len(builds) == 2
 
 
-def test_a_loop_whose_shapes_settle_is_not_unrolled(traces):
+def test_a_loop_whose_shapes_settle_is_not_unrolled(traces, only_tracing):
     def body(b, i, x):
         return [binary(b, "ADD", x, np.float32([1, 2, 3]))]
 
@@ -84,7 +91,7 @@ def test_a_loop_whose_shapes_settle_is_not_unrolled(traces):
     assert not traces
 
 
-def test_any_order_of_paths_with_little_room(cache, monkeypatch):
+def test_any_order_of_paths_with_little_room(cache, monkeypatch, only_tracing):
     """Segments and code are evicted from memory and from disk at different times."""
     monkeypatch.setattr(library, "MAX_INSTANCE_BYTES", 2**20)
     monkeypatch.setattr(library, "MAX_SEGMENT_BYTES", 2**15)
