@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from devices import outputs_of, require, run_example, run_program
 from machines import traced
-from programs import assign, initialize, read
+from programs import assign, dense, growing, initialize, positives, read
 from support import assert_telling, litert
 
 import lowlite
@@ -80,6 +80,41 @@ def test_any_names_make_a_valid_header():
     assert b"#define MODEL_INPUT_A_B_0_ZERO_POINT (-3)" in files["model.h"]
 
 
+def with_shapes(*arrays):
+    """As the example reads and writes tensors whose shapes vary."""
+    return b"".join(np.int32(x.shape).tobytes() + x.tobytes() for x in arrays)
+
+
+@every_architecture
+def test_a_count_with_a_bound_needs_no_flag(cpu):
+    model, inputs = positives(), np.float32([[1, 0, 2, 0, 0, 0, 0, 3], [0] * 8, [1] * 8])
+    done = run_example(exported(model, cpu), cpu, inputs.tobytes())
+    assert done.stdout == with_shapes(*map(np.argwhere, inputs))
+
+
+def test_an_input_and_a_loop_vary_within_their_bounds(tmp_path):
+    (model := growing()).save(path := tmp_path / "growing.tflite")
+    flags = f"--cpu x86-64 --max-shape {model.graphs[0].inputs[0].name}=4,3 --max-size 9"
+    assert main(["export", str(path), "--to", "object", "-o", str(tmp_path), *flags.split()]) == 0
+    files = {file.name: file.read_bytes() for file in tmp_path.glob("model*")}
+    assert b"_MAX_SHAPE {9, 3}" in files["model.h"]
+
+    def run(*runs):
+        inputs = [[np.ones((rows, 3), np.float32), np.int32(trips)] for rows, trips in runs]
+        content = b"".join(with_shapes(x) + trips.tobytes() for x, trips in inputs)
+        return run_example(files, "x86-64", content), inputs
+
+    done, inputs = run((4, 5), (1, 0), (2, 3), (4, 6))
+    assert done.stdout == with_shapes(*(litert(model, each)[0] for each in inputs[:3]))
+    assert re.search(rb"WHILE.*over its bound of 9", done.stderr)
+    assert b"does not fit its bounds" in run((5, 0))[0].stderr
+
+
+def test_a_bound_keeps_the_sizes_that_are_fixed():
+    with pytest.raises(lowlite.Error, match=r"cannot bound input 'x', which is \[-1, 4\]"):
+        to_object(dense(), "x86-64", "m", exact=False, signature=None, max_shapes={"x": [8, 5]})
+
+
 def test_a_failed_run_names_its_node():
     b = lowlite.Builder()
     model = b.build(b.op("GATHER", [np.float32([1, 2]), b.input((1,), "int32")], b.tensor((1,))))
@@ -138,13 +173,13 @@ def test_a_mac_gets_mach_o(tmp_path):
 @pytest.mark.parametrize(
     ("op", "dtype", "result", "cause"),
     [
-        ("WHERE", "bool", ((1, 1), "int64"), "shape that depends on the data"),
+        ("PAD", "float32", ((4,), "float32"), "depends on the data.*--max-size"),
         ("RESHAPE", "STRING", ((4,), "STRING"), "strings"),
     ],
 )
 def test_what_an_arena_cannot_hold_is_refused_by_node(op, dtype, result, cause):
     b = lowlite.Builder()
-    operands = [b.input((2, 2), dtype), [4]] if op == "RESHAPE" else [b.input((4,), dtype)]
+    operands = [b.input((2, 2), dtype), [4] if op == "RESHAPE" else b.input((2, 2), "int32")]
     with pytest.raises(lowlite.Error, match=f"{op}.*{cause}"):
         exported(b.build(b.op(op, operands, b.tensor(*result))))
 
@@ -162,6 +197,8 @@ def test_a_float64_root_is_refused_on_hexagon():
         ("-o out", "needs --cpu"),
         ("-o out --cpu z80", "cortex-a76"),
         ("-o out --cpu x86-64 --prefix ../up", "prefix"),
+        ("-o out --cpu x86-64 --max-shape 8", "a name and sizes"),
+        ("-o out --cpu x86-64 --max-shape other=8", "no input 'other'"),
         ("-o taken --cpu x86-64", "Cannot make the folder"),
     ],
 )

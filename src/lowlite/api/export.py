@@ -3,16 +3,23 @@
 import contextlib
 import importlib.util
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 
 from lowlite import ir
-from lowlite.errors import Error, UnsupportedError
+from lowlite.compiler.sizes.padder import nested
+from lowlite.errors import Error, InputError, UnsupportedError
 from lowlite.export.sizes import tied_shapes
-from lowlite.lowering import graph_of, lower_graph, symbolic_shapes
-from lowlite.lowering.regions import is_native
+from lowlite.lowering import (
+    Context,
+    Scope,
+    graph_of,
+    lower_graph,
+    require_supported,
+    symbolic_shapes,
+)
 from lowlite.model import Model, ModelSource, Tensor, load
 
 if TYPE_CHECKING:
@@ -52,19 +59,31 @@ def to_relax(
 
 
 def to_object(
-    source: ModelSource, cpu: str, prefix: str, *, exact: bool, signature: str | None
+    source: ModelSource,
+    cpu: str,
+    prefix: str,
+    *,
+    exact: bool,
+    signature: str | None,
+    max_shapes: Mapping[str, Sequence[int]] = {},
+    max_size: int | None = None,
 ) -> dict[str, bytes]:
-    """An object file, its header and an example, by name. Inputs have their declared shapes."""
+    """An object file, its header and an example, by name.
+
+    An input has its declared shape, unless it is in `max_shapes`.
+    """
     from lowlite.export.object import Port, check_prefix, translate
     from lowlite.machines.cpus import device_target
 
     check_prefix(prefix)
     target, model = device_target(cpu), load(source)
     graph = model.graphs[number := graph_of(model, signature)]
-    program = lower_graph(model, [x.shape for x in graph.inputs], exact, graph=number)
-    _require_fixed_memory(program)
     entries = [x for x in model.signatures if x.graph == number and signature in (None, x.key)]
     names = {x: name for e in entries for name, x in (*e.inputs.items(), *e.outputs.items())}
+    shapes = _bounded_shapes(graph.inputs, names, max_shapes)
+    require_supported(model, [number])
+    program = Scope(Context(model, exact, checks_assumptions=True)).program(number, shapes)
+    _require_fixed_memory(program)
 
     def port(tensor: Tensor) -> Port:
         name, steps = names.get(tensor, tensor.name), tensor.quantization
@@ -73,7 +92,30 @@ def to_object(
         return Port(name, (steps.scale.item(), steps.zero_point.item()))
 
     inputs, outputs = [*map(port, graph.inputs)], [*map(port, graph.outputs)]
-    return translate(program, target, prefix, inputs, outputs, flushes=not exact)
+    return translate(program, target, prefix, inputs, outputs, not exact, max_size)
+
+
+def _bounded_shapes(
+    inputs: Sequence[Tensor], names: Mapping[Tensor, str], max_shapes: Mapping[str, Sequence[int]]
+) -> list[ir.Shape]:
+    """With a symbol for each size that the model marks -1, where its bound is more than 1."""
+    shapes: dict[Tensor, ir.Shape] = {x: x.shape for x in inputs}
+    named = {x.name: x for x in inputs} | {names[x]: x for x in inputs if x in names}
+    for name, bounds in max_shapes.items():
+        if name not in named:
+            raise InputError(f"There is no input {name!r}. The model has {list(named)}.")
+        allowed = (x := named[name]).shape_signature or x.shape
+        axes = list(zip(allowed, bounds, strict=False))
+        if len(bounds) != len(allowed) or not all(b > 0 if n < 0 else b == n for n, b in axes):
+            raise InputError(
+                f"{list(bounds)} cannot bound input {name!r}, which is {list(allowed)}. "
+                "Give each -1 a size of 1 or more, and keep the others."
+            )
+        shapes[x] = tuple(
+            ir.symbol(f"input{inputs.index(x)}_axis{axis}", 1, most) if n < 0 and most > 1 else most
+            for axis, (n, most) in enumerate(axes)
+        )
+    return [shapes[x] for x in inputs]
 
 
 def _require_fixed_memory(program: ir.Program) -> None:
@@ -82,12 +124,10 @@ def _require_fixed_memory(program: ir.Program) -> None:
             f"{place}: an object file has a fixed amount of memory, so it cannot hold {what}."
         )
 
-    for node in program.nodes:
-        if not node.is_constant and not is_native(node):
-            has_text = any(x.dtype.kind == "O" for x in (*node.operands, *node.results))
-            is_host = has_text or node.primitive == "host"
-            what = "strings or hash tables" if is_host else "a shape that depends on the data"
-            refuse(", ".join(node.sources), what)
+    for node in nested(program.nodes):
+        has_text = any(x.dtype.kind == "O" for x in (*node.operands, *node.results))
+        if not node.is_constant and (has_text or node.primitive == "host"):
+            refuse(", ".join(node.sources), "strings or hash tables")
     for state in program.states:
         if state.update.type != state.parameter.type:
             refuse(", ".join(state.update.node.sources), "a variable that changes its shape")

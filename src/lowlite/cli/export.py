@@ -42,6 +42,22 @@ def export(
             metavar="NAME", help="For an object: how its symbols and files begin. Default: model."
         ),
     ] = None,
+    max_shape: Annotated[
+        list[str] | None,
+        Option(
+            metavar="NAME=SIZES",
+            help="For an object: let an input's shape vary up to this, as in audio=1,16000.",
+        ),
+    ] = None,
+    max_size: Annotated[
+        int | None,
+        Option(
+            metavar="N",
+            min=1,
+            max=2**31 - 1,
+            help="For an object: the most that a size which depends on the data may be.",
+        ),
+    ] = None,
     exact: Exact = False,
     json: Json = False,
 ) -> None:
@@ -54,7 +70,15 @@ def export(
     from lowlite.tools import export as tool
 
     report = tool.export(
-        model, to.value, output, exact=exact, signature=signature, cpu=cpu, prefix=prefix
+        model,
+        to.value,
+        output,
+        exact=exact,
+        signature=signature,
+        cpu=cpu,
+        prefix=prefix,
+        max_shapes=max_shape or [],
+        max_size=max_size,
     )
     (show_json if json else show)(report)
 

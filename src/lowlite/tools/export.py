@@ -1,6 +1,7 @@
 """`lowlite export`: a model in another format."""
 
 import warnings
+from collections.abc import Sequence
 from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
@@ -23,6 +24,8 @@ def export(
     signature: str | None,
     cpu: str | None,
     prefix: str | None,
+    max_shapes: Sequence[str] = (),
+    max_size: int | None = None,
 ) -> Report:
     refuse_overwriting("-o", destination, [path])
     model = load(path)
@@ -31,10 +34,14 @@ def export(
     if left_out := [repr(x.key) for x in model.signatures if x.graph and signature is None]:
         notes += [f"Only the main graph is exported. For {', '.join(left_out)}, use --signature."]
     if to == "object":
-        files = _object_files(model, path, destination, cpu, prefix, **options)
-        notes += tensors.placeholder_notes(model.graphs[number].inputs)
+        shapes = dict(tensors.named_shape("--max-shape", text) for text in max_shapes)
+        bounds = {"max_shapes": shapes, "max_size": max_size}
+        files = _object_files(model, path, destination, cpu, prefix, **options, **bounds)
+        notes += [] if shapes else tensors.placeholder_notes(model.graphs[number].inputs)
     elif cpu or prefix:
         raise InputError("--cpu and --prefix are only for --to object.")
+    elif max_shapes or max_size:
+        raise InputError("--max-shape and --max-size are only for --to object.")
     else:
         with warnings.catch_warnings(record=True, action="always") as caught:
             files = {destination: _serialized(model, to, **options)}

@@ -5,17 +5,18 @@ from typing import Any
 
 import lowlite
 from lowlite.delegates.report import Report as CheckReport
-from lowlite.errors import InputError
 from lowlite.model import content_of
 from lowlite.tools.check import chosen_target
 from lowlite.tools.destinations import refuse_overwriting, save
 from lowlite.tools.reporting import Report
+from lowlite.tools.tensors import named_shape
 
 
 def fix(path: Path, target: str, destination: Path, shapes: list[str], **options: Any) -> Report:
     """With nothing to change, the destination is a copy, so that a build can rely on it."""
     refuse_overwriting("-o", destination, [path, Path(target) if target.endswith(".py") else None])
-    result = lowlite.fix(path, chosen_target(target), shapes=dict(map(_shape, shapes)), **options)
+    chosen = dict(named_shape("--shape", text) for text in shapes)
+    result = lowlite.fix(path, chosen_target(target), shapes=chosen, **options)
     save(destination, result.model.to_bytes() if result.changes else bytes(content_of(path)))
     nodes = result.report.nodes
     return {
@@ -37,13 +38,6 @@ def fix(path: Path, target: str, destination: Path, shapes: list[str], **options
         ],
         "notes": result.notes,
     }
-
-
-def _shape(text: str) -> tuple[str, list[int]]:
-    name, separator, sizes = text.rpartition("=")
-    if not separator or not all(size.strip().isdecimal() for size in sizes.split(",")):
-        raise InputError(f"--shape takes a name and sizes, as in image=1,224,224,3, not {text!r}.")
-    return name, [int(size) for size in sizes.split(",")]
 
 
 def _placement(report: CheckReport) -> Report:

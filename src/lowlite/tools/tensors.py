@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from lowlite.errors import InputError
 from lowlite.model import Tensor
 from lowlite.tools.reporting import format_type
 
@@ -12,6 +13,13 @@ def allowed_shape(tensor: Tensor) -> tuple[int, ...]:
     """The shape, with -1 where any size will do."""
     signature = tensor.shape_signature
     return signature if signature and len(signature) == len(tensor.shape) else tensor.shape
+
+
+def named_shape(flag: str, text: str) -> tuple[str, list[int]]:
+    name, separator, sizes = text.rpartition("=")
+    if not separator or not all(size.strip().isdecimal() for size in sizes.split(",")):
+        raise InputError(f"{flag} takes a name and sizes, as in image=1,224,224,3, not {text!r}.")
+    return name, [int(size) for size in sizes.split(",")]
 
 
 def is_placeholder(tensor: Tensor, axis: int) -> bool:

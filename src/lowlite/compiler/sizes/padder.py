@@ -94,6 +94,10 @@ def pad_to_capacity(
     return Padded(padded, given, reported, capacities, assumed, scope.overflows)
 
 
+def has_open_sizes(program: Program) -> bool:
+    return bool(_mentioned([*(x.node for x in program.inputs), *program.nodes]))
+
+
 def _reshaped(lengths: Lengths, x: Value, before: Shape, after: Shape) -> Value:
     return x if before == after else reshaped(lengths, x, before, after)
 

@@ -2,12 +2,15 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from lowlite import ir
 from lowlite.codegen.isa import INSTRUCTION_SETS
 from lowlite.codegen.standalone import build_standalone
+from lowlite.compiler.sizes.padder import OpenSize, Padded, has_open_sizes, nested, pad_to_capacity
 from lowlite.errors import InputError, UnsupportedError
 from lowlite.export.object import interface
 from lowlite.export.object.interface import Port
@@ -30,8 +33,15 @@ def translate(
     inputs: Sequence[Port],
     outputs: Sequence[Port],
     flushes: bool = False,
+    max_size: int | None = None,
 ) -> dict[str, bytes]:
-    """Each file's name and content."""
+    """Each file's name and content. `max_size` bounds each size that depends on the data."""
+    if has_open_sizes(program):
+        padded = pad_to_capacity(program, partial(_capacity, max_size))
+        given = [ir.symbol(name) for name in padded.given]
+        inputs = [*map(partial(_sized, padded, given), inputs, program.inputs)]
+        outputs = [*map(partial(_sized, padded, padded.reported), outputs, program.outputs)]
+        program = padded.program
     if not INSTRUCTION_SETS[target.instruction_set].has_float64_root:
         _refuse_float64_roots(program)
     artifact = build_standalone(program, target, prefix, flushes)
@@ -43,12 +53,26 @@ def translate(
     }
 
 
+def _capacity(max_size: int | None, size: OpenSize) -> int:
+    if size.node is None:
+        return size.symbol.high
+    if (capacity := max_size or size.bound) is None:
+        raise UnsupportedError(
+            "it gives a size that depends on the data, and an object file has a fixed amount of "
+            "memory. Say how large that size may be with --max-size."
+        )
+    return capacity
+
+
+def _sized(padded: Padded, places: Sequence[ir.Dimension], port: Port, x: ir.Value) -> Port:
+    sizes = [(padded.capacities[n], places.index(n) if n in places else None) for n in x.shape]
+    return port if x.type.is_static else replace(port, sizes=tuple(sizes))
+
+
 def _refuse_float64_roots(program: ir.Program) -> None:
-    for node in program.nodes:
+    for node in nested(program.nodes):
         if node.primitive == "sqrt" and node.result.dtype == np.float64 and not node.is_constant:
             raise UnsupportedError(
                 f"{', '.join(node.sources)}: this CPU has no square root in float64. "
                 "Convert it to float32."
             )
-        for region in node.regions:
-            _refuse_float64_roots(region)

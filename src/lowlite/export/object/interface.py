@@ -24,6 +24,26 @@ C_TYPES = {
     "complex128": "double",
 }
 
+_READ = "        if (!receive({prefix}_{name}(arena), {MACRO}_BYTES)) break;\n"
+_WRITE = "        fwrite({prefix}_{name}(arena), 1, {MACRO}_BYTES, stdout);\n"
+_READ_WITH_SHAPE = """\
+        {{
+            int32_t shape[{rank}];
+            if (!receive(shape, sizeof shape)) break;
+            size_t bytes = {prefix}_resize_{name}(arena, shape);
+            if (!bytes) return fail("The shape of {name} does not fit its bounds.");
+            if (!receive({prefix}_{name}(arena), bytes)) break;
+        }}
+"""
+_WRITE_WITH_SHAPE = """\
+        {{
+            int32_t shape[{rank}];
+            size_t bytes = {prefix}_shape_of_{name}(arena, shape);
+            fwrite(shape, 1, sizeof shape, stdout);
+            fwrite({prefix}_{name}(arena), 1, bytes, stdout);
+        }}
+"""
+
 
 @dataclass(frozen=True)
 class Port:
@@ -31,6 +51,8 @@ class Port:
 
     name: str
     quantization: tuple[float, int] | None = None  # scale and zero point
+    # If its shape varies: each axis's largest size, and its place among the sizes that do vary.
+    sizes: tuple[tuple[int, int | None], ...] = ()
 
 
 def identifier(name: str) -> str:
@@ -59,54 +81,92 @@ class Interface:
     outputs: Sequence[Port]
 
     def header(self) -> str:
-        inputs = zip(self._names("input"), self.inputs, self.artifact.inputs, strict=True)
-        outputs = zip(self._names("output"), self.outputs, self.artifact.outputs, strict=True)
         failures = enumerate(self.artifact.failures, 1)
+        ports = [
+            _accessor(f"{self.prefix}_{name}", port, placed)
+            + self._sizing(kind, name, port, placed)
+            for kind in ("input", "output")
+            for name, port, placed in self._ports(kind)
+        ]
         return self._filled(
             "header.h",
             arena_bytes=self.artifact.arena_bytes,
             alignment=ALIGNMENT,
-            ports="\n".join(_accessor(*port) for port in (*inputs, *outputs)),
+            ports="\n".join(ports),
             failures="".join(f"    case {n}: return {_quoted(text)};\n" for n, text in failures),
         )
 
     def example(self) -> str:
-        def each(kind: str, line: str) -> str:
-            return "".join(line.format(name, name.upper()) for name in self._names(kind))
+        def each(kind: str, fixed: str, varying: str) -> str:
+            return "".join(
+                (varying if port.sizes else fixed).format(
+                    prefix=self.prefix,
+                    name=name,
+                    MACRO=f"{self.prefix}_{name}".upper(),
+                    rank=len(port.sizes),
+                )
+                for name, port, _ in self._ports(kind)
+            )
 
-        reads = each("input", "        if (!receive({}(arena), {}_BYTES)) break;\n")
+        has_input = any(math.prod(slot.shape) for _, _, (slot, _) in self._ports("input"))
         return self._filled(
             "example.c",
-            reads=reads,
-            writes=each("output", "        fwrite({}(arena), 1, {}_BYTES, stdout);\n"),
-            repeats=int(any(math.prod(slot.shape) for slot, _ in self.artifact.inputs)),
+            reads=each("input", _READ, _READ_WITH_SHAPE),
+            writes=each("output", _WRITE, _WRITE_WITH_SHAPE),
+            repeats=int(has_input),
+        )
+
+    def _sizing(self, kind: str, name: str, port: Port, placed: Placed) -> str:
+        """For a shape that varies, the function that sets it or gets it."""
+        if not port.sizes:
+            return ""
+        is_input, itemsize = kind == "input", np.dtype(placed[0].dtype).itemsize
+        fits, moves = [], []
+        for axis, (most, place) in enumerate(port.sizes):
+            size = f"shape[{axis}]"
+            fits += [f"{size} == {most}" if place is None else f"{size} >= 1 && {size} <= {most}"]
+            if not is_input:
+                moves += [f"{size} = {most if place is None else f'sizes[{place}]'}"]
+            elif place is not None:
+                moves += [f"sizes[{place}] = {size}"]
+        return _filled(
+            f"open_{kind}.h",
+            function=f"{self.prefix}_{'resize' if is_input else 'shape_of'}_{name}",
+            rank=len(port.sizes),
+            offset=(self.artifact.inputs if is_input else self.artifact.outputs)[-1][1],
+            fits=" && ".join(fits),
+            moves="".join(f"    {move};\n" for move in moves),
+            bytes=" * ".join([str(itemsize), *(f"(size_t)shape[{i}]" for i in range(len(fits)))]),
         )
 
     def _filled(self, template: str, **fields: object) -> str:
         names = {"prefix": self.prefix, "PREFIX": self.prefix.upper(), "cpu": self.cpu}
         return _filled(template, **names, **fields)
 
-    def _names(self, kind: str) -> Iterator[str]:
-        taken = set()
-        for position, port in enumerate(self.inputs if kind == "input" else self.outputs):
+    def _ports(self, kind: str) -> Iterator[tuple[str, Port, Placed]]:
+        """Each with its name. The arrays that hold sizes come last, and are no ports."""
+        ports, taken = self.inputs if kind == "input" else self.outputs, set()
+        places = self.artifact.inputs if kind == "input" else self.artifact.outputs
+        for position, port in enumerate(ports):
             name = identifier(port.name) or str(position)
             while name in taken:
                 name += f"_{position}"
             taken.add(name)
-            yield f"{self.prefix}_{kind}_{name}"
+            yield f"{kind}_{name}", port, places[position]
 
 
 def _accessor(name: str, port: Port, placed: Placed) -> str:
     slot, offset = placed
     element, size = C_TYPES.get(slot.dtype, f"{slot.dtype}_t"), np.dtype(slot.dtype).itemsize
-    macros: dict[str, object] = {"BYTES": math.prod(slot.shape) * size}
-    if slot.shape:
-        macros["SHAPE"] = f"{{{', '.join(map(str, slot.shape))}}}"
+    shape, limit = [most for most, _ in port.sizes] or list(slot.shape), "MAX_" * bool(port.sizes)
+    macros: dict[str, object] = {f"{limit}BYTES": math.prod(slot.shape) * size}
+    if shape:
+        macros[f"{limit}SHAPE"] = f"{{{', '.join(map(str, shape))}}}"
     if port.quantization:
         scale, zero_point = port.quantization
         macros |= {"SCALE": f"{np.float32(scale)!s}f", "ZERO_POINT": f"({zero_point})"}
     return (
-        f"/* {_quoted(port.name)}: {slot.dtype} {list(slot.shape)} */\n"
+        f"/* {_quoted(port.name)}: {slot.dtype} {'up to ' * bool(limit)}{shape} */\n"
         + "".join(f"#define {name.upper()}_{key} {value}\n" for key, value in macros.items())
         + f"static inline {element} *{name}(void *arena) {{\n"
         + f"    return ({element} *)(void *)((char *)arena + {offset});\n}}\n"

@@ -42,12 +42,14 @@ def _count(x: Operand, axes: list[int]) -> Any:
 def reduce_extreme(op: Operation, x: Operand, axes: Operand) -> ir.Value:
     combiner, chosen = COMBINERS[op.name], _axes(op, x, axes)
     y = ir.reduce(x.value, combiner, chosen, op["keep_dims"])
-    if ir.is_float(x.dtype) and _count(x, chosen) == 0:  # LiteRT starts from a finite number
-        import ml_dtypes  # slow to load, and seldom needed
+    count = _count(x, chosen)
+    if not ir.is_float(x.dtype) or ir.bounds(count)[0] > 0:
+        return y
+    import ml_dtypes  # slow to load, and seldom needed
 
-        largest = ml_dtypes.finfo(x.dtype).max
-        return ir.full(y.shape, -largest if combiner == "maximum" else largest, x.dtype)
-    return op.assuming(y, _count(x, chosen) - 1) if ir.is_float(x.dtype) else y
+    largest = ml_dtypes.finfo(x.dtype).max
+    start = -largest if combiner == "maximum" else largest  # LiteRT's is a finite number
+    return ir.select(ir.constant(count, np.int32) > 0, y, start)
 
 
 @lowers("SUM", "MEAN")

@@ -1,5 +1,6 @@
 /* Reads the inputs' raw bytes from standard input, runs the model, and writes the outputs' raw
-   bytes to standard output, until the input ends. Link it with $prefix.o. */
+   bytes to standard output, until the input ends. A tensor whose shape varies comes after that
+   shape, as int32 numbers. Link it with $prefix.o. */
 #include <stdio.h>
 
 #include "$prefix.h"

@@ -2,6 +2,7 @@
 #ifndef ${PREFIX}_LOWLITE_H
 #define ${PREFIX}_LOWLITE_H
 
+#include <stddef.h>
 #include <stdint.h>
 
 #ifdef __cplusplus
