@@ -92,6 +92,8 @@ class Interpreter:
         check_threads(num_threads, "num_threads")
         if isinstance(model_path, bytes) and b"\0" not in model_path:
             model_path = os.fsdecode(model_path)
+        if model_path and isinstance(model_content, bytes) and not model_content:
+            model_content = None
         sources = [source for source in (model_path or None, model_content) if source is not None]
         if len(sources) != 1:
             raise InputError("Pass either model_path or model_content.")

@@ -46,6 +46,11 @@ def test_the_underscored_details_are_litert_s():
         got._get_op_details(99)
 
 
+def test_empty_content_beside_a_path_counts_as_none(tmp_path):
+    programs.dense().save(path := tmp_path / "model.tflite")
+    assert_close(invoke(ours.Interpreter(path, b""), [X]), litert(path, [X]))
+
+
 def test_the_other_classes():
     model = programs.dense()
     interpreter = ours.InterpreterWithCustomOps(["Register"], model_content=model)

@@ -41,7 +41,13 @@ def test_a_warm_start_imports_no_compiler(cache, tmp_path):
     )
     modules = subprocess.check_output([sys.executable, "-c", script, path], text=True).split()
     assert "lowlite.runtime.image" in modules
-    assert not {"llvmlite", "lowlite.lowering", "lowlite.compiler", "lowlite.ir"} & set(modules)
+    assert not {
+        "llvmlite",
+        "ml_dtypes",
+        "lowlite.lowering",
+        "lowlite.compiler",
+        "lowlite.ir",
+    } & set(modules)
 
 
 def test_shapes_options_and_versions_have_entries_of_their_own(traces, monkeypatch):

@@ -14,7 +14,6 @@ import numpy as np
 
 from lowlite.jit.cache import digest
 from lowlite.jit.sizes import OpenSizes
-from lowlite.model.storage import ARBITRARY
 from lowlite.runtime.instance import Instance
 
 Action = Callable[[Sequence[np.ndarray]], Sequence[np.ndarray]]
@@ -61,6 +60,7 @@ class Segment:
     steps: tuple[Step, ...]
     defaults: dict[str, np.ndarray]  # constants, and the first values of state
     shapes: dict[int, tuple[int, ...]]  # of the tensors so far that differ from the file's
+    arbitrary: tuple[str, ...] = ()  # the states that start as random bytes instead
     question: str | None = None
     outputs: tuple[str, ...] = ()
     updates: dict[str, str] = field(default_factory=dict)  # where each state's new value is
@@ -75,7 +75,7 @@ class Segment:
 
     def first_value(self, name: str) -> np.ndarray:
         default = self.defaults[name]
-        if name.startswith(ARBITRARY):
+        if name in self.arbitrary:
             return np.frombuffer(os.urandom(default.nbytes), default.dtype).reshape(default.shape)
         return default
 

@@ -102,7 +102,7 @@ class Tracer:
             for index, tensor in enumerate(self.context.model.graphs[self._graph].tensors)
             if seen.get(tensor, tensor.shape) != tensor.shape
         }
-        segment = Segment(steps, self._defaults, shapes, **ending)
+        segment = Segment(steps, self._defaults, shapes, (*self.context.arbitrary,), **ending)
         programs, self._programs = self._programs, {}
         return self._library.add(key, segment, programs)
 

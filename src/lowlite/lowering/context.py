@@ -31,6 +31,8 @@ class Context:
     shapes: dict[Tensor, ir.Shape] = field(default_factory=dict, init=False)
     # The state that the model's CALL_ONCE operators set up.
     initial: dict[str, np.ndarray] = field(default_factory=dict, init=False)
+    # The keys of the state that starts as random bytes. Copies of this context share them.
+    arbitrary: set[str] = field(default_factory=set)
     _constants: dict[Tensor, ir.Value] = field(default_factory=dict, init=False)
     _symbol_numbers: Iterator[int] = field(default_factory=itertools.count, init=False)
     _checked: set[ir.Value] = field(default_factory=set, init=False)

@@ -213,6 +213,8 @@ class Operation:
         If `initial` is arbitrary, each interpreter draws its own in place of a cached one.
         """
         key = operator_key(self.graph, self.index, is_arbitrary)
+        if is_arbitrary:
+            self.scope.context.arbitrary.add(key)
         current = self.scope.read_state(key, initial)
         self.scope.write_state(key, step(current))
         return current

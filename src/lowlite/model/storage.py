@@ -6,8 +6,6 @@ import numpy as np
 
 from lowlite.model.graph import Tensor
 
-ARBITRARY = "entropy of "  # begins the name of state that starts as random bytes
-
 _HELD_AS = {"INT4": np.int8, "INT2": np.int8, "UINT4": np.uint8, "RESOURCE": np.int32}
 
 
@@ -32,5 +30,5 @@ def variable_key(graph: int, tensor: int) -> str:
 
 
 def operator_key(graph: int, operator: int, is_arbitrary: bool) -> str:
-    """What an operator's private state is called."""
-    return f"{ARBITRARY if is_arbitrary else ''}node {operator} of subgraph {graph}"
+    """What an operator's private state is called. Pickles hold these keys."""
+    return f"{'entropy of ' if is_arbitrary else ''}node {operator} of subgraph {graph}"
