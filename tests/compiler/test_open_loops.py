@@ -6,7 +6,7 @@ from machines import Native
 from symbolic_programs import FLOAT, LIMITS, STEPS, random_program, run_padded
 
 from lowlite import ir
-from lowlite.compiler.schedule.steps import calls_in
+from lowlite.compiler.schedule.steps import While, calls_in
 from lowlite.compiler.sizes.padder import pad_to_capacity
 from lowlite.ir.dimensions import as_symbol, substitute
 
@@ -81,3 +81,19 @@ def test_the_padding_is_not_computed(rng):
     before = native.instance.outputs[0].copy()
     assert_right(program, run, rng, 5)
     np.testing.assert_array_equal(native.instance.outputs[0][20:], before[20:])
+
+
+@pytest.mark.parametrize("mixes", [False, True])
+def test_an_open_batch_is_a_loop_over_images_unless_they_meet(mixes, rng):
+    weights = ir.constant(np.float32(rng.normal(size=(5, 3, 3, 4))))
+    geometry = {"strides": (1, 1), "dilations": (1, 1), "padding": ((1, 1), (1, 1))}
+
+    def layer(x):
+        y = ir.convolution(x, weights, dtype=FLOAT, **geometry)
+        return y - ir.reduce(y, "maximum", [0 if mixes else 1], keep_axes=True)
+
+    program = ir.trace(layer, [ir.Type(FLOAT, (ir.symbol("n", 1, 9), 6, 6, 4))])
+    native, run = compiled(program, guard="end")
+    assert any(isinstance(step, While) for step in native.schedule().steps) != mixes
+    for batch in (9, 1, 4):
+        assert_right(program, run, rng, batch)

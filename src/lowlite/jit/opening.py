@@ -78,9 +78,9 @@ def lower_open(
 
 
 def _room(size: int, factor: float, least: int) -> int:
-    """A large one is whole vectors, but no multiple of 64, whose rows would share cache sets."""
+    """A large one is an odd multiple of 64: whole vectors, in rows that differ in cache sets."""
     room = max(math.ceil(size * factor), least)
-    return room if room < 64 else ir.round_up(room - 32, 64) + 32
+    return room if room < 64 else ir.round_up(room - 64, 128) + 64
 
 
 def _padded(program: ir.Program, largest: Mapping[str, int], reported: Sequence[Symbol]) -> Padded:

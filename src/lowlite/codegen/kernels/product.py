@@ -16,6 +16,8 @@ from lowlite.compiler.select.tiles import ProductTile, Sweep
 from lowlite.ir import Dimension, Node, ceiling_divide, smaller
 from lowlite.ir.indexing import Position, flatten, unflatten
 
+FEW_TURNS = 8  # over which an open loop prefetches, since it may have no more
+
 
 def emit_product(frame: Frame, node: Node) -> None:
     for nest in frame.spec.nests:
@@ -60,7 +62,10 @@ class _Product:
         def pixel(row: Dimension) -> Position:
             return unflatten(first + row, tile.layer.shape[:3])
 
-        pixels = [pixel(row) for row in range(self.sweep.rows)]
+        pixels, turns = [pixel(row) for row in range(self.sweep.rows)], self.sweep.tiles
+        if any(loop.count for loop in self.nest.loops[3:]):
+            turns = min(turns, FEW_TURNS)
+            turn = smaller(turn, turns - 1)
         registers = RegisterTile(
             self.frame,
             self.node,
@@ -68,7 +73,7 @@ class _Product:
             block,
             vectors,
             turn,
-            self.sweep.tiles,
+            turns,
             self.nest.panel_blocks,
         )
         totals, fold = registers.totals(), self._fold(vectors)

@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from lowlite import ir
+from lowlite.compiler.sizes.markers import live_prefix
 from lowlite.ir import Node, Program, Trait, Value, with_entry
 from lowlite.ir.regions import Interval, Region, operand_regions, whole
 from lowlite.machines.description import Machine
@@ -16,12 +17,47 @@ SHARED_CACHE_FACTOR = 8  # a core's share of the last level, as a multiple of it
 
 def split_batch(program: Program, machine: Machine) -> Program:
     """The same program as a loop over parts of its first axis, where that is possible and helps."""
+    if program.outputs and program.outputs[0].node.primitive == "live_prefix":
+        return _split_open_batch(program, machine)
     parts = _count_parts(program, machine)
     if parts == 1 or not all(_keeps_images_apart(node, parts) for node in program.nodes):
         return program
+    blanks = [ir.full(y.shape, 0, y.dtype) for y in program.outputs]
+    return replace(program, outputs=_looped(program, parts, ir.constant(parts, "int32"), blanks))
+
+
+def _split_open_batch(program: Program, machine: Machine) -> Program:
+    """An image at a time, which leaves no open size within the loop.
+
+    Buffers of a large capacity overlap little, so each layer would otherwise write to cold memory.
+    """
+    *marked, report = program.outputs
+    markers = [y.node for y in marked if y.node.primitive == "live_prefix" and not y.node["axis"]]
+    if program.states or len(markers) < len(marked) or len({x.operands[1] for x in markers}) != 1:
+        return program
+    core = Program(program.inputs[:-1], [marker.operands[0] for marker in markers])
+    count, parts = markers[0].operands[1], marked[0].shape[0]
+    if any(x.node.is_constant or x.shape[:1] != (parts,) for x in (*core.inputs, *core.outputs)):
+        return program
+    images = sum(_operand_bytes(core, 0, "convolution")) // parts
+    weights = sum(_operand_bytes(core, 1, "convolution", "contract", "scaled_contract"))
+    is_worthwhile = parts > 1 and images and weights <= max(images, machine.cache_bytes)
+    if not (is_worthwhile and all(_keeps_images_apart(node, parts) for node in core.nodes)):
+        return program
+
+    def live(arrays: Sequence[Value]) -> list[Value]:
+        return [live_prefix(x, count, axis=0) for x in arrays]
+
+    blanks = live([ir.full(y.shape, 0, y.dtype) for y in marked])
+    results = _looped(core, parts, ir.minimum(count, parts), blanks)
+    return replace(program, outputs=[*live(results), report])
+
+
+def _looped(program: Program, parts: int, trips: Value, blanks: Sequence[Value]) -> Sequence[Value]:
+    """The outputs, of which the first `trips` parts are written over the `blanks`."""
     inputs = len(program.inputs)
 
-    def step(index: Value, *arrays: Value) -> list[Value]:
+    def step(index: Value, trips: Value, *arrays: Value) -> list[Value]:
         def corner(x: Value) -> tuple[Value | int, ...]:
             return with_entry([0] * x.rank, 0, index * (x.shape[0] // parts))
 
@@ -29,37 +65,34 @@ def split_batch(program: Program, machine: Machine) -> Program:
         results = zip(arrays[inputs:], _on_one_part(program, taken, parts), strict=True)
         return [
             index + 1,
+            trips,
             *arrays[:inputs],
             *(ir.update_slice(y, z, corner(y)) for y, z in results),
         ]
 
-    blanks = [ir.full(y.shape, 0, y.dtype) for y in program.outputs]
     with ir.attributed_to("batch"):
-        carried = [ir.constant(0, "int32"), *program.inputs, *blanks]
+        carried = [ir.constant(0, "int32"), trips, *program.inputs, *blanks]
         types = [x.type for x in carried]
-        test, body = ir.trace(lambda index, *_: index < parts, types), ir.trace(step, types)
-        return replace(program, outputs=ir.loop(test, body, carried)[1 + inputs :])
+        test = ir.trace(lambda index, trips, *_: index < trips, types)
+        return ir.loop(test, ir.trace(step, types), carried)[2 + inputs :]
+
+
+def _operand_bytes(program: Program, operand: int, *primitives: str) -> list[int]:
+    values = (node.operands[operand] for node in program.nodes if node.primitive in primitives)
+    return [x.size * x.dtype.itemsize for x in values]
 
 
 def _count_parts(program: Program, machine: Machine) -> int:
     """The fewest in which each layer's input fits, unless reading weights again costs more."""
-
-    def sizes(primitive: str, operand: int) -> list[int]:
-        values = (node.operands[operand] for node in program.nodes if node.primitive == primitive)
-        return [x.size * x.dtype.itemsize for x in values]
-
-    ends, images = [*program.inputs, *program.outputs], sizes("convolution", 0)
+    ends, images = [*program.inputs, *program.outputs], _operand_bytes(program, 0, "convolution")
     if program.states or not images or any(x.node.is_constant or not x.rank for x in ends):
         return 1
     batch = math.gcd(*(x.shape[0] for x in ends))
     room = SHARED_CACHE_FACTOR * machine.cache_bytes
     enough = range(ir.ceiling_divide(max(images), room), batch)
     parts = next((n for n in enough if batch % n == 0), batch)
-    return (
-        parts
-        if parts * sum(sizes("contract", 1) + sizes("scaled_contract", 1)) <= sum(images)
-        else 1
-    )
+    weights = sum(_operand_bytes(program, 1, "contract", "scaled_contract"))
+    return parts if parts * weights <= sum(images) else 1
 
 
 def _keeps_images_apart(node: Node, parts: int) -> bool:

@@ -114,12 +114,12 @@ class _Analysis:
         return corners
 
     def _limit_product(self, node: Node, wanted: Shape, corners: list[Shape]) -> None:
-        """Weights that are packed at run time: [batch, group, block, row, run, step, lanes]."""
+        """Weights that are packed at run time: [batch, group, strip, row, run, step, lanes]."""
         tile, x, packed = node["tile"], node.operands[0], list(corners[1])
         if tile.batches > 1:
             packed[0] = wanted[0]
         if tile.layer.groups == 1:
-            packed[2] = ir.ceiling_divide(wanted[3], tile.block)
+            packed[2] = ir.ceiling_divide(wanted[3], tile.block) * tile.strips
         if ir.is_float(x.dtype) and (depth := self._depth(x)) is not None:
             self.inner[node] = (depth,)
             packed[5] = ir.ceiling_divide(depth, DEPTH_UNIT) * DEPTH_UNIT

@@ -161,6 +161,8 @@ class _Scope:
                 return self._branch(node, *operands)
             case "loop":
                 return self._loop(node, operands)
+        if node.primitive not in RULES:
+            raise ir.UndecidableError("it needs sizes that are fixed")
         result = RULES[node.primitive](self.lengths, node, *operands)
         axes = zip(node.result.shape, result.shape, strict=True)
         return [fitted(result, [size if isinstance(size, int) else room for size, room in axes])]
