@@ -69,9 +69,8 @@ class Reduction:
     def _folded(self, sizes: Sequence[Dimension], term: Term, lanes: int) -> Vector:
         b = self.frame.builder
         total = b.constant(ir.identity_of(self.combiner, self.dtype), self.dtype, lanes)
-        most = [ir.bounds(size)[1] for size in sizes]
-        if math.prod(most) <= LONGEST_UNROLLED:
-            for fixed in itertools.product(*map(range, most)):
+        if isinstance(terms := ir.product(sizes), int) and terms <= LONGEST_UNROLLED:
+            for fixed in itertools.product(*map(range, sizes)):
                 total = self._combine(term(fixed), total)
             return total
         running = b.variable(total)
