@@ -37,6 +37,20 @@ def test_the_third_shape_is_the_last_to_compile(make, shape, builds, rng):
     assert len(builds) == 3
 
 
+@pytest.mark.parametrize("op", ["CONV_2D", "DEPTHWISE_CONV_2D"])
+def test_quantized_windows_whose_padding_depends_on_the_size(op, builds, rng):
+    b, steps = Builder(), {"stride_h": 2, "stride_w": 2, "padding": "SAME"}
+    x = b.input((1, 1, 1, 8), "int8", shape_signature=(1, -1, -1, 8), scale=0.1, zero_point=9)
+    for _ in range(2):
+        values = rng.integers(-127, 128, (8 if op == "CONV_2D" else 1, 3, 3, 8))
+        y = b.tensor(x.shape, "int8", scale=0.2, zero_point=-5)
+        x = b.op(op, [x, b.constant(values, "int8", scale=0.002), np.zeros(8, "i4")], y, **steps)
+    it = Interpreter(model := b.build(x), exact=True)
+    for sizes in [(2, 3), (5, 4), (9, 20), (1, 2), (8, 8), (33, 18), (14, 61)]:
+        assert_runs(it, model, rng.integers(-128, 128, (1, *sizes, 8), np.int8))
+    assert len(builds) == 3
+
+
 def test_a_placeholder_that_never_runs_does_not_count(builds, rng):
     it = Interpreter(model := programs.dense())
     it.allocate_tensors()

@@ -4,6 +4,7 @@ A view changes the position and asks its operand. An elementwise node asks its o
 combines them. A stored value is loaded. Fusion is nothing more than this recursion.
 """
 
+import operator
 from collections.abc import Sequence
 
 import numpy as np
@@ -34,12 +35,18 @@ class Expressions:
         return self.at(x, broadcast_position(position, x.shape))
 
     def address(self, x: Value, position: Position) -> Pointer:
-        """Of an element of a stored value, or of a reshape of one."""
-        if x not in self.frame.kernel.inputs:
-            (source,) = x.node.operands
+        """Of an element of a stored value, or of a reshape or a dynamic slice of one."""
+        if buffer := self.frame.kernel.inputs.get(x):
+            return self.frame.pointer(buffer, buffer.index(position))
+        source = x.node.operands[0]
+        if x.node.primitive == "reshape":
             return self.address(source, reshaped_position(position, x.shape, source.shape))
-        buffer = self.frame.kernel.inputs[x]
-        return self.frame.pointer(buffer, buffer.index(position))
+        return self.address(source, tuple(map(operator.add, self.corner(x.node), position)))
+
+    def corner(self, node: Node) -> Position:
+        """Of a dynamic slice. A kernel asks before its loops, so that they find it."""
+        x, *starts = node.operands
+        return self.builder.remembered(node, lambda: self.window_start(x, starts, node["sizes"]))
 
     def clamped(self, index: Vector, highest: int) -> Dimension:
         """A run-time index, made safe for an axis."""

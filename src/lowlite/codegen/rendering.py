@@ -2,6 +2,7 @@
 
 import hashlib
 
+from lowlite.codegen.expressions import Expressions
 from lowlite.codegen.frame import Frame
 from lowlite.codegen.isa import INSTRUCTION_SETS, InstructionSet
 from lowlite.codegen.kernels import statements
@@ -40,6 +41,8 @@ def render(spec: Spec, isa: InstructionSet) -> Emitter:
         return b
     frame = Frame(spec, isa)
     if anchor := frame.kernel.anchor:
+        if (view := anchor.operands[0].node).primitive == "dynamic_slice":
+            Expressions(frame).corner(view)
         EMITTERS[anchor.primitive](frame, anchor)
     else:
         emit_stores(frame)

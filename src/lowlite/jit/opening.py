@@ -64,10 +64,11 @@ def lower_open(
     except Error:
         return None
     given = set(padded.given)
+    reveals = not given.issuperset(symbols_in(padded.reported))
     sizes = OpenSizes(
         inputs=pattern,
         capacities={str(name): padded.capacities[ir.symbol(name)] for name in padded.given},
-        revealed=tuple(map(str, padded.reported)),
+        revealed=tuple(map(str, padded.reported)) if reveals else (),
         assumed=tuple(_formula(x) for x in padded.assumed if given.issuperset(symbols_in(x))),
         tensors={i: tuple(map(_formula, shape)) for i, shape in derived.items()},
         overflows={text: (str(name), room) for text, (name, room) in padded.overflows.items()},

@@ -70,7 +70,7 @@ class Runner:
         # Weak, so that a dropped interpreter frees its memory without waiting for the collector.
         self._session: Session = weakref.proxy(session)
         self._number, self.graph = number, session.model.graphs[number]
-        self.is_allocated = False
+        self.is_allocated = self._has_run = False  # with the current shapes
         # While the program is whole and bound to the state, this is all there is to a run.
         self.enter: Callable[[], int] | None = None
         self._first = _NO_CODE
@@ -150,7 +150,7 @@ class Runner:
                     if not self._may_be_resized():
                         raise
                     self._adopt(_NO_CODE)  # a run will raise the error
-            self.is_allocated = True
+            self.is_allocated, self._has_run = True, False
 
     def _may_be_resized(self) -> bool:
         """Whether a shape may be a placeholder. LiteRT allocates on those, and fails only a run.
@@ -168,7 +168,9 @@ class Runner:
         if self.enter is None:
             with reporting_shortage():
                 self._find_and_run()
-            self._variants.note_run(self._input_shapes())
+            if not self._has_run:
+                self._variants.note_run(self._input_shapes())
+                self._has_run = True
         elif status := self.enter():
             raise self.failure(status)
 

@@ -33,6 +33,9 @@ def encode(x: Value, zero_point: int, dot: Dot) -> Value:
         return x
     if x.node.primitive in ("pad", "reshape", "concatenate"):
         return x.node.replace([encode(part, zero_point, dot) for part in x.node.operands]).result
+    if x.node.primitive == "dynamic_slice" and x.node.operands[0].node.primitive == "pad":
+        padded, *starts = x.node.operands
+        return x.node.replace([encode(padded, zero_point, dot), *starts]).result
     offset = _offset(x.dtype, zero_point, dot.inputs)
     if x.node.is_constant:
         return ir.convert(ir.convert(x, np.int16) + offset, dot.inputs)

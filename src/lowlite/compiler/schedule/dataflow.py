@@ -10,7 +10,7 @@ import numpy as np
 
 from lowlite import ir
 from lowlite.compiler.schedule import operands
-from lowlite.compiler.schedule.fusion import beneath_reshape
+from lowlite.compiler.schedule.fusion import addressed
 from lowlite.compiler.schedule.kernel import Kernel, Store
 from lowlite.compiler.schedule.memref import Allocation, MemRef
 from lowlite.ir import Dimension, Node, Trait, Value
@@ -94,7 +94,7 @@ class _Freezer:
         self._arguments: dict[MemRef | None, int] = {}  # None is the block of `_data`
         self._data = operands.Block()
         tiled = (node for node in kernel.nodes if node.has(Trait.TILED))
-        self._addressed = {beneath_reshape(x) for node in tiled for x in node.operands}
+        self._addressed = {addressed(x) for node in tiled for x in node.operands}
         self._lane_order = operands.lane_order(kernel)
 
     def result(self) -> tuple[Dataflow, list[MemRef]]:

@@ -59,7 +59,7 @@ def stored_values(program: Program) -> set[Value]:
             anchors |= {site.root: anchor for site in readers}
         for position, x in enumerate(node.operands):
             if _must_be_stored(node, position, is_root=not depth):
-                stored.add(beneath_reshape(x) if node.has(Trait.TILED) else x)
+                stored.add(addressed(x) if node.has(Trait.TILED) else x)
             sites[x].update(_site_of_operand(site, node, position) for site in readers)
             depths[x] = max(depths[x], depth + 1)
     return stored
@@ -98,6 +98,14 @@ def updates_in_place(program: Program, stored: set[Value]) -> set[Node]:
 
 def beneath_reshape(x: Value) -> Value:
     return x.node.operands[0] if x.node.primitive == "reshape" else x
+
+
+def addressed(x: Value) -> Value:
+    """The array in which a tile finds its operand: beneath a reshape, or a run-time padding."""
+    if x.node.primitive != "dynamic_slice":
+        return beneath_reshape(x)
+    padded = x.node.operands[0]
+    return padded if padded.node.primitive == "pad" and padded.shape[-1] == x.shape[-1] else x
 
 
 def _must_be_stored(node: Node, position: int, is_root: bool) -> bool:

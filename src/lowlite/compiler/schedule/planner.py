@@ -12,7 +12,7 @@ from lowlite.compiler.memory.scratch import lay_out_scratch
 from lowlite.compiler.passes.simplify import array_of
 from lowlite.compiler.pipeline import optimize
 from lowlite.compiler.schedule.fusion import (
-    beneath_reshape,
+    addressed,
     is_reinterpretation,
     stored_values,
     updates_in_place,
@@ -304,10 +304,10 @@ def _dense_operands(node: Node) -> Iterator[Value]:
         yield from node.operands
     if node.has(Trait.TILED):
         (x, *packed), layer = node.operands, node["tile"].layer
-        yield from (*packed, *map(beneath_reshape, packed))
+        yield from (*packed, *map(addressed, packed))
         spans_pixels = layer.runs < layer.window[1] or getattr(node["tile"], "fold", 1) > 1
-        if spans_pixels or beneath_reshape(x).shape[-1:] != x.shape[-1:]:
-            yield from (x, beneath_reshape(x))
+        if spans_pixels or addressed(x).shape[-1:] != x.shape[-1:]:
+            yield from (x, addressed(x))
 
 
 def _slabs(node: Node) -> Iterator[tuple[tuple[int, ...], Shape]]:

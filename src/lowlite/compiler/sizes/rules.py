@@ -328,21 +328,32 @@ def _under_windows(
     spread: Sequence[int],
     fill: Any,
 ) -> tuple[Value, tuple[tuple[int, int], ...], tuple[int, ...]]:
-    """The operand, padding and input dilations for a window that slides from axis `first` on."""
+    """The operand, padding and input dilations for a window. It skips `first` axes at each end."""
     _require_fixed(window, "the size of its window")
-    shape, padding, apart = node.operands[0].shape, [], []
+    shape, padding, apart, shifts = node.operands[0].shape, [], [], {}
     axes = zip(window, node["strides"], node["dilations"], node["padding"], spread, strict=True)
     for axis, (taps, stride, dilation, ends, step) in enumerate(axes, first):
         count = lengths.capacity(node.result.shape[axis])
-        room = (count - 1) * stride + int(ir.dilated(taps, dilation))
+        room = (count - 1) * stride + (span := int(ir.dilated(taps, dilation)))
+        if not isinstance(ends[0], int) and max(spread) == 1:
+            # SAME padding may depend on the size. The most is written, and the windows start late.
+            lengths.assume(ends[0], "a padding is negative")
+            lengths.assume(span - 1 - ends[0], "a padding is longer than the window")
+            shifts[axis] = lengths.scalar(span - 1 - ends[0]), room
+            ends, room = (span - 1, ends[1]), room + span - 1
         if taps != 1 and (ends, step) == ((0, 0), 1) and first:
             # Some convolution algorithms mix a pixel with its neighbours beyond the window.
             x = lengths.masked(x, shape, fill, [axis])
         x, ends, step = _statically_padded(lengths, x, axis, shape[axis], ends, step, fill, room)
-        shortfall = int(ir.dilated(taps, dilation) - ir.dilated(x.shape[axis], step)) - sum(ends)
+        least = room if axis in shifts else span
+        shortfall = least - int(ir.dilated(x.shape[axis], step)) - sum(ends)
         padding.append((ends[0], ends[1] + max(shortfall, 0)) if count else ends)
         apart.append(step)
-    return x, tuple(padding), tuple(apart)
+    if not shifts:
+        return x, tuple(padding), tuple(apart)
+    x = ir.pad(x, [(0, 0)] * first + padding + [(0, 0)] * first, fill)
+    starts, sizes = zip(*(shifts.get(axis, (0, n)) for axis, n in enumerate(x.shape)), strict=True)
+    return ir.dynamic_slice(x, starts, sizes), ((0, 0),) * len(padding), tuple(apart)
 
 
 @_rule("reduce_window")
