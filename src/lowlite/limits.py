@@ -12,7 +12,7 @@ MAX_SPARSE_RATIO = 1000  # of expanded to stored elements, in a larger one
 MAX_OPERATORS = 2**18
 MAX_CALL_DEPTH = 32
 
-# Of a program. Loops whose shapes change are unrolled, and calls are inlined, so a small file can
+# Of a program. Loops whose shapes change may be unrolled, and calls are inlined, so a file can
 # ask for any number of operators. This limit is on top of a few visits to each one in the file.
 MAX_UNROLLED_OPERATORS = 50_000
 MAX_INDEX = 2**31 - 1  # vector lanes hold indices in 32 bits
