@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, TypeVar
 import numpy as np
 
 from lowlite import ir
-from lowlite.compiler.sizes.padder import nested
+from lowlite.compiler.sizes.symbols import with_strings
 from lowlite.errors import Error, InputError, UnsupportedError
 from lowlite.export.sizes import tied_shapes
 from lowlite.lowering import (
@@ -124,10 +124,8 @@ def _require_fixed_memory(program: ir.Program) -> None:
             f"{place}: an object file has a fixed amount of memory, so it cannot hold {what}."
         )
 
-    for node in nested(program.nodes):
-        has_text = any(x.dtype.kind == "O" for x in (*node.operands, *node.results))
-        if not node.is_constant and (has_text or node.primitive == "host"):
-            refuse(", ".join(node.sources), "strings or hash tables")
+    if node := with_strings(program.nodes):
+        refuse(", ".join(node.sources), "strings or hash tables")
     for state in program.states:
         if state.update.type != state.parameter.type:
             refuse(", ".join(state.update.node.sources), "a variable that changes its shape")

@@ -10,7 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from lowlite import ir
-from lowlite.compiler.sizes.padder import OpenSize, Padded, nested, pad_to_capacity
+from lowlite.compiler.sizes.padder import Padded, pad_to_capacity
+from lowlite.compiler.sizes.symbols import OpenSize, nested, with_strings
 from lowlite.errors import Error
 from lowlite.ir.dimensions import Atom, Quotient, Symbol, symbols_in, terms_of
 from lowlite.jit.sizes import Formula, OpenSizes, Pattern
@@ -54,7 +55,8 @@ def lower_open(
     try:
         shapes = [tuple(map(dimension, shape)) for shape in pattern]
         program = Scope(context).program(graph, shapes, outputs)
-        if any(x.dtype.kind == "O" for x in (*program.parameters, *program.results)):
+        ends = (*program.parameters, *program.results)
+        if with_strings(program.nodes) or any(x.dtype.kind == "O" for x in ends):
             return None
         for name, size in _measured(program, inputs, context.held).items() if inputs else ():
             largest[name] = max(size, largest.get(name, size))

@@ -3,11 +3,14 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import TypeVar
 
 from lowlite.compiler.schedule.kernel import Kernel
 from lowlite.compiler.select.tiles import DepthwiseTile, ProductTile, Sweep, choose_sweep
-from lowlite.ir import Node, ceiling_divide
+from lowlite.ir import Dimension, Node, ceiling_divide
 from lowlite.machines.description import Machine
+
+Size = TypeVar("Size", int, Dimension)
 
 FAIR_TRIPS = 14  # enough to divide about evenly among a few threads
 
@@ -39,7 +42,7 @@ def loops(trips: dict[str, int], is_shared: bool = False) -> tuple[Loop, ...]:
     return tuple(Loop(name, count, name == shared) for name, count in trips.items())
 
 
-def axes(sizes: Sequence[int]) -> dict[str, int]:
+def axes(sizes: Sequence[Size]) -> dict[str, Size]:
     return {f"axis {axis}": size for axis, size in enumerate(sizes)}
 
 

@@ -16,6 +16,7 @@ from lowlite import ir
 from lowlite.compiler.sizes.lengths import Lengths, fitted, fitted_axis, open_axes
 from lowlite.compiler.sizes.markers import neutral_tail
 from lowlite.compiler.sizes.reshapes import reshaped
+from lowlite.compiler.sizes.windows import along, require_fixed, statically_padded, under_windows
 from lowlite.ir import Dimension, Node, Shape, Value, with_entry
 from lowlite.ir.core import PRIMITIVES
 
@@ -33,11 +34,6 @@ def _rule(*primitives: str) -> Callable[[Rule], Rule]:
     return register
 
 
-def _require_fixed(sizes: Sequence[Dimension], what: str) -> None:
-    if open_axes(tuple(sizes)):
-        raise ir.UndecidableError(f"{what} is known only at run time")
-
-
 def _shapes(values: Sequence[Value]) -> list[Shape]:
     return [x.shape for x in values]
 
@@ -49,9 +45,9 @@ def _aligned(
     rooms = [list(x.shape) for x in arrays]
     for axis in range(-len(common), 0):
         at = axis - own
-        along = [i for i, shape in enumerate(shapes) if len(shape) >= -at and shape[at] != 1]
-        least = min((rooms[i][at] for i in along), default=1)
-        for i in along:
+        meeting = [i for i, shape in enumerate(shapes) if len(shape) >= -at and shape[at] != 1]
+        least = min((rooms[i][at] for i in meeting), default=1)
+        for i in meeting:
             lengths.assume_equal(shapes[i][at], common[axis])
             rooms[i][at] = common[axis] if isinstance(common[axis], int) else least
     return [*map(fitted, arrays, rooms)]
@@ -61,10 +57,6 @@ def _clamped(lengths: Lengths, index: Value, highest: Dimension) -> Value:
     wide = ir.convert(index, np.int32 if np.can_cast(index.dtype, np.int32) else np.int64)
     highest_value = ir.convert(lengths.scalar(highest), wide.dtype)
     return ir.convert(ir.clamp(wide, 0, highest_value), np.int32)
-
-
-def _along(vector: Value, axis: int, rank: int) -> Value:
-    return ir.reshape(vector, (vector.size, *[1] * (rank - axis - 1)))
 
 
 # Sources and arithmetic
@@ -178,7 +170,7 @@ def _update_slice(lengths: Lengths, node: Node, x: Value, update: Value, *starts
         else:
             source = ir.iota([x.shape[axis]]) - start
             update = ir.gather(lengths.live(update, sizes, [axis]), source, axis=axis)
-            inside.append(_along((source >= 0) & (source < lengths.scalar(size)), axis, x.rank))
+            inside.append(along((source >= 0) & (source < lengths.scalar(size)), axis, x.rank))
     if inside:
         kept = ir.dynamic_slice(x, corner, update.shape)
         update = ir.select(functools.reduce(operator.and_, inside), update, kept)
@@ -192,45 +184,10 @@ def _pad(lengths: Lengths, node: Node, x: Value, fill: Value) -> Value:
     padding, dilations = [], []
     for axis, (size, ends, dilation) in enumerate(axes):
         room = lengths.capacity(node.result.shape[axis])
-        x, ends, dilation = _statically_padded(lengths, x, axis, size, ends, dilation, fill, room)
+        x, ends, dilation = statically_padded(lengths, x, axis, size, ends, dilation, fill, room)
         padding.append(ends)
         dilations.append(dilation)
     return ir.pad(x, padding, fill, dilations)
-
-
-def _statically_padded(
-    lengths: Lengths,
-    x: Value,
-    axis: int,
-    size: Dimension,
-    ends: tuple[Dimension, Dimension],
-    dilation: Dimension,
-    fill: Any,
-    room: int,
-) -> tuple[Value, tuple[int, int], int]:
-    """An array, and the fixed padding and dilation of one axis that give the same as the true ones.
-
-    Padded, the axis has `room` elements at least.
-    """
-    before, after = ends
-    shape = with_entry(x.shape, axis, size)
-    for amount in (before, after, dilation - 1):
-        lengths.assume(amount, "a padding is negative, or a dilation is not positive")
-    if dilation != 1 and size != 0:
-        lengths.assume(size - 1, "an empty axis is dilated")
-    if isinstance(before, int) and isinstance(dilation, int):
-        if (ends, dilation) != ((0, 0), 1):
-            x = lengths.masked(x, shape, fill, [axis])
-        if not isinstance(after, int):
-            after = max(room - before - int(ir.dilated(x.shape[axis], dilation)), 0)
-        return x, (before, after), dilation
-    source = ir.iota([room]) - lengths.scalar(before)
-    inside = (source >= 0) & (source < lengths.scalar(ir.dilated(size, dilation)))
-    if dilation != 1:
-        distance, source = source, source / lengths.scalar(dilation)
-        inside &= ir.equal(source * lengths.scalar(dilation), distance)
-    x = fitted_axis(lengths.live(x, shape), axis, max(x.shape[axis], 1))
-    return ir.select(_along(inside, axis, x.rank), ir.gather(x, source, axis=axis), fill), (0, 0), 1
 
 
 @_rule("concatenate")
@@ -258,7 +215,7 @@ def _concatenate(lengths: Lengths, node: Node, *parts: Value) -> Value:
         else:
             source = ir.iota([room]) - start
             moved = ir.gather(lengths.live(x, with_entry(x.shape, axis, size)), source, axis=axis)
-            earlier = _along(source < 0, axis, x.rank)
+            earlier = along(source < 0, axis, x.rank)
             result = ir.select(earlier, fitted_axis(result, axis, room), moved)
         end += size
     return result
@@ -281,7 +238,7 @@ def _scatter(lengths: Lengths, node: Node, x: Value, updates: Value, *indices: V
     shape, given, *shapes = _shapes(node.operands)
     common = ir.broadcast_shapes(*shapes)
     first, *others = _aligned(lengths, indices, shapes, common)
-    rooms = ir.broadcast_shapes(first.shape, *_shapes(others))
+    rooms = np.broadcast_shapes(*(index.shape for index in (first, *others)))
     for a, b in zip(given, (*common, *shape[len(indices) :]), strict=True):
         lengths.assume_equal(a, b)
     if open_axes(common):
@@ -319,65 +276,28 @@ def _argsort(lengths: Lengths, node: Node, x: Value) -> Value:
     return node.replace([_neutral(lengths, x, node.operands[0].shape, last, [x.rank - 1])]).result
 
 
-def _under_windows(
-    lengths: Lengths,
-    node: Node,
-    x: Value,
-    first: int,
-    window: Shape,
-    spread: Sequence[int],
-    fill: Any,
-) -> tuple[Value, tuple[tuple[int, int], ...], tuple[int, ...]]:
-    """The operand, padding and input dilations for a window. It skips `first` axes at each end."""
-    _require_fixed(window, "the size of its window")
-    shape, padding, apart, shifts = node.operands[0].shape, [], [], {}
-    axes = zip(window, node["strides"], node["dilations"], node["padding"], spread, strict=True)
-    for axis, (taps, stride, dilation, ends, step) in enumerate(axes, first):
-        count = lengths.capacity(node.result.shape[axis])
-        room = (count - 1) * stride + (span := int(ir.dilated(taps, dilation)))
-        if not isinstance(ends[0], int) and max(spread) == 1:
-            # SAME padding may depend on the size. The most is written, and the windows start late.
-            lengths.assume(ends[0], "a padding is negative")
-            lengths.assume(span - 1 - ends[0], "a padding is longer than the window")
-            shifts[axis] = lengths.scalar(span - 1 - ends[0]), room
-            ends, room = (span - 1, ends[1]), room + span - 1
-        if taps != 1 and (ends, step) == ((0, 0), 1) and first:
-            # Some convolution algorithms mix a pixel with its neighbours beyond the window.
-            x = lengths.masked(x, shape, fill, [axis])
-        x, ends, step = _statically_padded(lengths, x, axis, shape[axis], ends, step, fill, room)
-        least = room if axis in shifts else span
-        shortfall = least - int(ir.dilated(x.shape[axis], step)) - sum(ends)
-        padding.append((ends[0], ends[1] + max(shortfall, 0)) if count else ends)
-        apart.append(step)
-    if not shifts:
-        return x, tuple(padding), tuple(apart)
-    x = ir.pad(x, [(0, 0)] * first + padding + [(0, 0)] * first, fill)
-    starts, sizes = zip(*(shifts.get(axis, (0, n)) for axis, n in enumerate(x.shape)), strict=True)
-    return ir.dynamic_slice(x, starts, sizes), ((0, 0),) * len(padding), tuple(apart)
-
-
 @_rule("reduce_window")
 def _reduce_window(lengths: Lengths, node: Node, x: Value) -> Value:
     identity = ir.identity_of(node["combiner"], x.dtype)
-    x, padding, _ = _under_windows(lengths, node, x, 0, node["window"], [1] * x.rank, identity)
+    x, padding, _ = under_windows(lengths, node, x, 0, node["window"], [1] * x.rank, identity)
     return node.replace([x], padding=padding).result
 
 
 @_rule("convolution")
 def _convolution(lengths: Lengths, node: Node, x: Value, weights: Value) -> Value:
-    _require_fixed((*node.operands[1].shape, node["groups"]), "the shape of its weights")
+    require_fixed((*node.operands[1].shape, node["groups"]), "the shape of its weights")
     depth = weights.shape[-1] * node["groups"]
     lengths.assume_equal(node.operands[0].shape[-1], depth)
     x, spread = fitted_axis(x, x.rank - 1, depth), node["input_dilations"] or [1] * (x.rank - 2)
     zero = node["zero_points"][0]
-    x, padding, spread = _under_windows(lengths, node, x, 1, weights.shape[1:-1], spread, zero)
+    x, padding, spread = under_windows(lengths, node, x, 1, weights.shape[1:-1], spread, zero)
     spread = spread if node["input_dilations"] else ()
     return node.replace([x, weights], padding=padding, input_dilations=spread).result
 
 
 @_rule("scaled_contract")
 def _scaled_contract(lengths: Lengths, node: Node, x: Value, y: Value, scales: Value) -> Value:
-    _require_fixed(node.operands[1].shape, "the shape of weights in blocks")
+    require_fixed(node.operands[1].shape, "the shape of weights in blocks")
     lengths.assume_equal(node.operands[0].shape[1], y.shape[1])
     return node.replace([fitted_axis(x, 1, y.shape[1]), y, scales]).result
 

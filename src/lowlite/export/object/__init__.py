@@ -10,7 +10,8 @@ import numpy as np
 from lowlite import ir
 from lowlite.codegen.isa import INSTRUCTION_SETS
 from lowlite.codegen.standalone import build_standalone
-from lowlite.compiler.sizes.padder import OpenSize, Padded, has_open_sizes, nested, pad_to_capacity
+from lowlite.compiler.sizes.padder import Padded, has_open_sizes, pad_to_capacity
+from lowlite.compiler.sizes.symbols import OpenSize, nested
 from lowlite.errors import InputError, UnsupportedError
 from lowlite.export.object import interface
 from lowlite.export.object.interface import Port
