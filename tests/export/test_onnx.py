@@ -16,6 +16,7 @@ from support import assert_close, assert_telling, invoke, litert, litert_interpr
 import lowlite
 from lowlite import Builder, ir
 from lowlite.cli import main
+from lowlite.compiler.sizes.markers import MARKERS
 from lowlite.errors import UnsupportedError
 from lowlite.export.onnx import translate
 from lowlite.export.onnx.scope import RULES
@@ -69,7 +70,7 @@ def extremes(dtype):
 
 def test_every_primitive_has_a_rule():
     control = {"read_size", "checked", "composite", "branch", "loop", "host"}
-    assert set(RULES) == set(evaluator.RULES) - {"constant"} | control
+    assert set(RULES) == set(evaluator.RULES) - {"constant", *MARKERS} | control
 
 
 def test_a_product_with_a_scale_for_each_block(rng):

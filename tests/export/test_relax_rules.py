@@ -11,6 +11,7 @@ from relax_machine import built
 from support import assert_close
 
 from lowlite import ir
+from lowlite.compiler.sizes.markers import MARKERS
 from lowlite.export.relax import translate
 from lowlite.export.relax.function import RULES
 from lowlite.ir import evaluator
@@ -35,7 +36,7 @@ def assert_agrees(function, *inputs):
 
 def test_every_primitive_has_a_rule():
     control = {"read_size", "checked", "composite", "branch", "loop", "host"}
-    assert set(RULES) == (set(evaluator.RULES) | control) - {"constant"}
+    assert set(RULES) == (set(evaluator.RULES) | control) - {"constant", *MARKERS}
 
 
 def test_a_product_with_a_scale_for_each_block(rng):

@@ -5,8 +5,8 @@ import pickle
 import shutil
 import subprocess
 import sys
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import ml_dtypes
 import numpy as np
@@ -15,6 +15,7 @@ import pytest
 from support import assert_close, litert
 
 import lowlite
+from lowlite import files
 from lowlite.jit import cache as disk
 from lowlite.jit import loader
 from lowlite.jit.cache import DiskCache
@@ -109,12 +110,11 @@ def test_a_full_disk_is_no_error(cache, monkeypatch):
     def full(*_):
         raise OSError(28, "No space left on device")
 
-    monkeypatch.setattr(disk, "write_atomically", full)
+    monkeypatch.setattr(files, "write_atomically", full)
     run_dense()
 
 
-@dataclass
-class Record:
+class Record(NamedTuple):
     name: str
     parts: tuple
 
@@ -167,7 +167,7 @@ def test_a_read_only_cache_serves_what_it_has(builds, monkeypatch):
 
     run_dense()
     monkeypatch.setattr(os, "utime", refuse)
-    monkeypatch.setattr(disk, "write_atomically", refuse)
+    monkeypatch.setattr(files, "write_atomically", refuse)
     run_dense(), run_dense(np.tile(X, (2, 1)))
     assert len(builds) == 2
 

@@ -2,9 +2,11 @@
 
 An entry on disk is a checksum, the length of a JSON document, the document, and then the arrays
 that it refers to, aligned so that they can be used where they are mapped. Any trouble is a miss.
+
+Every start imports this module, so it and its records avoid `pathlib` and dataclasses, which take
+longer to set up than most models take to load.
 """
 
-import dataclasses
 import hashlib
 import json
 import math
@@ -15,13 +17,11 @@ import zlib
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import cache
-from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
 from cachetools import LRUCache
 
-from lowlite.files import write_atomically
 from lowlite.model.elements import dtype_of
 from lowlite.runtime.pool import ALIGNMENT
 from lowlite.runtime.weights import Scattered
@@ -37,6 +37,8 @@ MAX_MEMORY_BYTES = 2**28
 _Entry = TypeVar("_Entry")
 
 _HEADER = struct.Struct("<IQ")
+# No cached code comes from these packages, so a start need not read them.
+_NOT_COMPILING = ("cli", "delegates", "export", "rewrite", "tools")
 _LEAST_CHARGE = 2**16  # for each entry, which bounds their number too
 
 
@@ -55,20 +57,21 @@ def source_stamp() -> str:
     """By content, which a copy of the package keeps, and which each edit of a checkout changes."""
     package, checksums = os.path.dirname(os.path.dirname(__file__)), []
     for folder, inner, names in os.walk(package):
-        inner[:] = [name for name in inner if name != "__pycache__"]
+        ignored = ("__pycache__", *(_NOT_COMPILING if folder == package else ()))
+        inner[:] = [name for name in inner if name not in ignored]
         for name in names:
             if name.endswith((".py", ".json")):
-                with open(os.path.join(folder, name), "rb", buffering=0) as file:
+                with open(f"{folder}/{name}", "rb", buffering=0) as file:
                     checksums.append((name, zlib.crc32(file.read())))
     return digest(__version__, sorted(checksums))
 
 
-def cache_folder() -> Path:
+def cache_folder() -> str:
     if chosen := os.environ.get("LOWLITE_CACHE"):
-        return Path(chosen)
-    from platformdirs import user_cache_path
+        return chosen
+    from platformdirs import user_cache_dir
 
-    return user_cache_path("lowlite", appauthor=False)
+    return user_cache_dir("lowlite", appauthor=False)
 
 
 def cached(name: str, make: Callable[[], _Entry]) -> _Entry:
@@ -102,19 +105,19 @@ class MemoryCache:
 
 
 class DiskCache:
-    """Stores numbers, text, bytes, arrays, tuples, dictionaries and the dataclasses `records`."""
+    """Stores numbers, text, bytes, arrays, tuples, dictionaries and the named tuples `records`."""
 
     def __init__(self, records: Iterable[type]) -> None:
         # A folder of our own, so that eviction never touches anything else in the chosen one.
-        self.folder = cache_folder() / "compiled"
+        self.folder = os.path.join(cache_folder(), "compiled")
         self._records = {record.__name__: record for record in records}
         self._bytes_until_trim = 0
 
     def read(self, key: str) -> Any:
         """The entry, whose arrays are read-only views of the file, or None."""
-        path = self.folder / key
+        path = os.path.join(self.folder, key)
         try:
-            if not is_private(self.folder, self.folder.stat()):
+            if not is_private(self.folder, os.stat(self.folder)):
                 return None
             with open(path, "rb") as file:
                 if not is_private(path, os.fstat(file.fileno())):
@@ -132,6 +135,10 @@ class DiskCache:
         return self._decode(json.loads(bytes(body[:length])), arrays)
 
     def write(self, key: str, entry: object) -> None:
+        from pathlib import Path
+
+        from lowlite.files import write_atomically
+
         arrays = _Arrays()
         document = json.dumps(_encode(entry, arrays)).encode()
         body = [document, bytes(-(_HEADER.size + len(document)) % ALIGNMENT), *arrays.pieces]
@@ -139,13 +146,13 @@ class DiskCache:
             return
         header = _HEADER.pack(_checksum(key, len(document), body), len(document))
         with suppress(OSError):
-            self.folder.mkdir(0o700, parents=True, exist_ok=True)
-            if is_private(self.folder, self.folder.stat()):
+            os.makedirs(self.folder, 0o700, exist_ok=True)
+            if is_private(self.folder, os.stat(self.folder)):
                 self._make_room(size)
-                write_atomically(self.folder / key, [header, *body], 0o600)
+                write_atomically(Path(self.folder, key), [header, *body], 0o600)
 
     def holds(self, key: str) -> bool:
-        return os.path.exists(self.folder / key)
+        return os.path.exists(os.path.join(self.folder, key))
 
     def _make_room(self, size: int) -> None:
         """Drop the entries used longest ago, enough that the next few writes need not look."""
@@ -157,14 +164,15 @@ class DiskCache:
         for entry in sorted(os.scandir(self.folder), key=lambda entry: -entry.stat().st_mtime_ns):
             room -= max(entry.stat().st_size, _LEAST_CHARGE)
             if room < 0:
-                Path(entry).unlink(missing_ok=True)
+                with suppress(OSError):  # it is gone already, or on Windows still mapped
+                    os.unlink(entry)
 
     def _decode(self, item: Any, arrays: memoryview) -> Any:
         match item:
             case list():
                 return tuple(self._decode(part, arrays) for part in item)
             case {"record": name, "fields": fields}:
-                return self._records[name](**self._decode(fields, arrays))
+                return self._records[name](*self._decode(fields, arrays))
             case {"items": items}:
                 return dict(self._decode(items, arrays))
             case {"bytes": size, "offset": offset}:
@@ -204,15 +212,14 @@ def _gathered(item: Any) -> Any:
 
 
 def _encode(item: Any, arrays: _Arrays) -> Any:
-    if isinstance(item, tuple | list):
-        return [_encode(part, arrays) for part in item]
     if isinstance(item, dict):
         return {"items": _encode(list(item.items()), arrays)}
     if isinstance(item, Scattered):
         return {"dtype": "uint8", "shape": [item.size], "offset": arrays.add_scattered(item)}
-    if dataclasses.is_dataclass(item):
-        fields = {field.name: getattr(item, field.name) for field in dataclasses.fields(item)}
-        return {"record": type(item).__name__, "fields": _encode(fields, arrays)}
+    if hasattr(item, "_fields"):
+        return {"record": type(item).__name__, "fields": _encode([*item], arrays)}
+    if isinstance(item, tuple | list):
+        return [_encode(part, arrays) for part in item]
     if not isinstance(item, bytes | np.ndarray):
         return item.item() if isinstance(item, np.generic) else item
     if isinstance(item, bytes):

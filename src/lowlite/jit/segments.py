@@ -6,8 +6,7 @@ model form a tree, which grows as runs take new paths. Most models are a single 
 """
 
 import os
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple, cast
 
 import numpy as np
@@ -19,23 +18,20 @@ from lowlite.runtime.instance import Instance
 Action = Callable[[Sequence[np.ndarray]], Sequence[np.ndarray]]
 
 
-@dataclass(frozen=True)
-class Native:
+class Native(NamedTuple):
     """Generated code, by its key."""
 
     key: str
 
 
-@dataclass(frozen=True)
-class InPython:
+class InPython(NamedTuple):
     """Work on strings or hash tables, in the evaluator."""
 
     action: Action
     sources: tuple[str, ...]
 
 
-@dataclass(frozen=True)
-class View:
+class View(NamedTuple):
     """A slice and then a reshape. Code for these would have to be made anew for every length."""
 
     bounds: tuple[tuple[int, int | None, int], ...]
@@ -46,8 +42,7 @@ class View:
         return [arrays[0][selection].reshape(self.shape)]  # type: ignore[index]
 
 
-@dataclass(frozen=True)
-class Step:
+class Step(NamedTuple):
     """Arrays go by name: an input's, a state's key, or one that an earlier step wrote."""
 
     work: Native | InPython | View
@@ -55,15 +50,14 @@ class Step:
     writes: tuple[str, ...]
 
 
-@dataclass(frozen=True)
-class Segment:
+class Segment(NamedTuple):
     steps: tuple[Step, ...]
     defaults: dict[str, np.ndarray]  # constants, and the first values of state
     shapes: dict[int, tuple[int, ...]]  # of the tensors so far that differ from the file's
     arbitrary: tuple[str, ...] = ()  # the states that start as random bytes instead
     question: str | None = None
     outputs: tuple[str, ...] = ()
-    updates: dict[str, str] = field(default_factory=dict)  # where each state's new value is
+    updates: Mapping[str, str] = {}  # where each state's new value is
     # One native step does it all, and updates the states named by `defaults` in place.
     is_whole: bool = False
     sizes: OpenSizes | None = None  # of a whole program that leaves some open
@@ -96,14 +90,13 @@ def input_name(position: int) -> str:
     return f"input {position}"
 
 
-@dataclass
 class Walk:
     """One run's way through the tree. It changes nothing outside itself."""
 
-    key: str  # of the next segment
-    arrays: dict[str, np.ndarray]
-    answers: list[np.ndarray] = field(default_factory=list)
-    end: Segment | None = None
+    def __init__(self, key: str, arrays: dict[str, np.ndarray]) -> None:
+        self.key, self.arrays = key, arrays  # the key is the next segment's
+        self.answers: list[np.ndarray] = []
+        self.end: Segment | None = None
 
     def follow(self, ready: Ready) -> None:
         segment, arrays = ready.segment, self.arrays

@@ -222,11 +222,8 @@ class Runner:
         previous, self._first, self.enter = self._first.segment, first, None
         if self._arrays and not previous.is_whole and not first.segment.is_whole:
             return
-        self._derived, inputs, shapes = (
-            first.segment.shapes,
-            self.graph.inputs,
-            self._input_shapes(),
-        )
+        self._derived = first.segment.shapes
+        inputs, shapes = self.graph.inputs, self._input_shapes()
         if not (instance := first.instance):
             arrays = [*map(blank, inputs, shapes)]
             arrays += [blank(tensor, self.shape(index)) for tensor, index in self._outputs.items()]

@@ -2,8 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -27,8 +26,7 @@ def value_of(formula: Formula, sizes: Mapping[str, int]) -> int:
     return formula if isinstance(formula, int) else sizes[formula]
 
 
-@dataclass(frozen=True)
-class OpenSizes:
+class OpenSizes(NamedTuple):
     """The code's last input takes the sizes of `capacities`. Its last output gives `revealed`."""
 
     inputs: Pattern

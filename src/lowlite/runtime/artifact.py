@@ -5,7 +5,7 @@ code owns no memory. The table holds the four fields below, and then the address
 each output, each state and each pack of weights.
 """
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from lowlite.runtime.pool import Spans
 
@@ -16,24 +16,21 @@ FIELD_BYTES = 8
 STOP_FLAG, TEAM, SCRATCH, COUNTERS, FIRST_BINDING = range(5)
 
 
-@dataclass(frozen=True)
-class Slot:
+class Slot(NamedTuple):
     """A dense array that the code is bound to."""
 
     dtype: str
     shape: tuple[int, ...]
 
 
-@dataclass(frozen=True)
-class KernelInfo:
+class KernelInfo(NamedTuple):
     kind: str
     sources: tuple[str, ...]
     multiply_adds: int
     format: str = ""  # of the inputs that its products take
 
 
-@dataclass(frozen=True)
-class Artifact:
+class Artifact(NamedTuple):
     image: bytes
     inputs: tuple[Slot, ...]
     outputs: tuple[Slot, ...]

@@ -1,7 +1,6 @@
 """Buffers laid end to end, and the test mode that puts protected pages between them."""
 
 import os
-from dataclasses import dataclass, field
 from mmap import PAGESIZE
 
 from lowlite import system
@@ -23,13 +22,12 @@ def guard_mode() -> str:
     return mode
 
 
-@dataclass
 class Pool:
     """With a `guard` of "start" or "end", that side of each buffer touches protected pages."""
 
-    guard: str = ""
-    size: int = 0
-    protected: list[tuple[int, int]] = field(default_factory=list)
+    def __init__(self, guard: str = "", size: int = 0) -> None:
+        self.guard, self.size = guard, size
+        self.protected: list[tuple[int, int]] = []
 
     def reserve(self, size: int) -> int:
         """The offset of `size` new bytes."""

@@ -6,7 +6,7 @@ rest into one new pack, in the order of their use: a kernel prefetches what foll
 
 import hashlib
 from collections.abc import Mapping
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,8 +17,7 @@ Place = tuple[str, int]  # a pack's key, and an offset in it
 NEW_PACK = ""  # stands for the key of a pack that is still being filled
 
 
-@dataclass(frozen=True)
-class Scattered:
+class Scattered(NamedTuple):
     """Bytes that need not be copied together in order to be written to a file."""
 
     size: int
@@ -31,9 +30,11 @@ class Scattered:
         return memory
 
 
-@dataclass(frozen=True, eq=False)
 class Pack:
-    content: np.ndarray  # aligned bytes, which nothing writes
+    """Aligned bytes, which nothing writes."""
+
+    def __init__(self, content: np.ndarray) -> None:
+        self.content = content
 
     @staticmethod
     def guarded(content: np.ndarray, guards: Spans) -> "Pack":
@@ -66,7 +67,9 @@ class Packer:
     @property
     def key(self) -> str:
         """Of the new pack. Equal keys mean equal bytes."""
-        return hashlib.sha256(repr((self._offsets, self._pool)).encode()).hexdigest()
+        return hashlib.sha256(
+            repr((self._offsets, self._pool.size, self.guards)).encode()
+        ).hexdigest()
 
     @property
     def places(self) -> dict[str, Place]:

@@ -7,12 +7,11 @@ from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
 from itertools import takewhile
-from pathlib import Path
 
 from lowlite.system import IS_POSIX, c_library
 
-CPU_INFORMATION = Path("/proc/cpuinfo")
-OWN_CGROUPS, CGROUP_ROOT = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
+CPU_INFORMATION = "/proc/cpuinfo"
+OWN_CGROUPS, CGROUP_ROOT = "/proc/self/cgroup", "/sys/fs/cgroup"
 
 _IDENTIFYING = (
     "vendor_id",
@@ -34,14 +33,16 @@ def core_count() -> int:
 
 def _quotas() -> Iterator[int]:
     """In whole cores, of this process's control groups and of every group above them."""
+    from pathlib import Path  # slow to load, and one thread needs no count
+
     with suppress(OSError):
-        for line in OWN_CGROUPS.read_text().splitlines():
+        for line in Path(OWN_CGROUPS).read_text().splitlines():
             _, controllers, name = line.split(":", 2)
             if controllers and "cpu" not in controllers.split(","):
                 continue
             # Version 1 names its controllers. A container may see its own group as the root.
             files = ["cpu.cfs_quota_us", "cpu.cfs_period_us"] if controllers else ["cpu.max"]
-            root, group = CGROUP_ROOT / ("cpu" if controllers else ""), Path(name.lstrip("/"))
+            root, group = Path(CGROUP_ROOT, "cpu" if controllers else ""), Path(name.lstrip("/"))
             for folder in (group, *group.parents):
                 with suppress(OSError):
                     text = " ".join((root / folder / file).read_text() for file in files)
@@ -53,7 +54,7 @@ def _quotas() -> Iterator[int]:
 def linux_description() -> dict[str, str]:
     """What Linux says of the first core. Elsewhere, nothing."""
     try:
-        with CPU_INFORMATION.open() as file:
+        with open(CPU_INFORMATION) as file:
             fields = [line.partition(":") for line in takewhile(str.strip, file)]
     except OSError:
         return {}

@@ -6,7 +6,6 @@ import os
 import sys
 import weakref
 from ctypes import c_int, c_size_t, c_uint32, c_void_p
-from pathlib import Path
 from typing import BinaryIO
 
 from lowlite.system import c_library
@@ -114,8 +113,8 @@ def blank_pages(size: int) -> mmap.mmap:
 def peak_memory() -> int | None:
     """The most bytes that this process has had resident."""
     if sys.platform == "linux":  # where getrusage would report the parent's peak, if higher
-        status = Path("/proc/self/status").read_text()
-        return 1024 * int(status.partition("VmHWM:")[2].split()[0])
+        with open("/proc/self/status") as status:
+            return 1024 * int(status.read().partition("VmHWM:")[2].split()[0])
     if sys.platform == "darwin":
         import resource
 

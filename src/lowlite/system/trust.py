@@ -3,7 +3,6 @@
 import os
 import stat
 import sys
-from pathlib import Path
 
 if sys.platform == "win32":
     import ctypes
@@ -40,10 +39,10 @@ if sys.platform == "win32":
         _kernel.CloseHandle(token)
         return {_name_of(c_void_p.from_buffer(user).value), *_SYSTEM_ADMINISTRATORS_AND_OWNER}
 
-    def is_private(path: Path, status: os.stat_result) -> bool:
+    def is_private(path: str, status: os.stat_result) -> bool:
         found = ctypes.create_string_buffer(1 << 17)  # an access list has at most 64 KiB
         owner, entries, flag = c_void_p(), c_void_p(), c_uint32()
-        _call("GetFileSecurityW", str(path), _OWNER_AND_ACCESS_LIST, found, len(found), byref(flag))
+        _call("GetFileSecurityW", path, _OWNER_AND_ACCESS_LIST, found, len(found), byref(flag))
         _call("GetSecurityDescriptorOwner", found, byref(owner), byref(flag))
         _call("GetSecurityDescriptorDacl", found, byref(flag), byref(entries), byref(flag))
         if not owner or not entries:  # no list, as on FAT, means no restriction
@@ -58,6 +57,6 @@ if sys.platform == "win32":
 
 else:
 
-    def is_private(path: Path, status: os.stat_result) -> bool:
+    def is_private(path: str, status: os.stat_result) -> bool:
         """`status` is the path's. That of an open file cannot be swapped for another's."""
         return status.st_uid == os.geteuid() and not status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
