@@ -1,23 +1,28 @@
 """LiteRT's `interpreter` module, with its names, arguments, results and exception types."""
 
+from __future__ import annotations
+
 import enum
 import os
 import weakref
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from lowlite.errors import ExecutionError, InputError, UnsupportedError
 from lowlite.jit.arguments import check_threads, shape_error, typed_array
-from lowlite.jit.details import Details, operator_details, tensor_details
 from lowlite.jit.loader import Loader
+from lowlite.jit.outline import Details, Port
 from lowlite.jit.session import Runner, Session
 from lowlite.jit.source import Source
 from lowlite.limits import MAX_ELEMENTS, MAX_RANK
-from lowlite.model import ModelSource, Tensor
 from lowlite.system.forks import delaying_forks
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+
+    from lowlite.model import ModelSource
 
 __all__ = [
     "Delegate",
@@ -137,7 +142,7 @@ class Interpreter:
         if sizes.ndim != 1:
             raise InputError(f"A shape is a list of sizes, not {tensor_size!r}.")
         tensor = _tensor_at(self._main, input_index, ResizeError)
-        signature = tensor.shape_signature or self._main.shape(input_index)
+        signature = tensor.shape_signature or self._main.shape(tensor)
         if strict and (
             len(sizes) != len(signature)
             or any(fixed not in (-1, size) for fixed, size in zip(signature, sizes, strict=True))
@@ -191,17 +196,17 @@ class Interpreter:
     # Descriptions
 
     def num_subgraphs(self) -> int:
-        return len(self._session.model.graphs)
+        return self._session.outline.graph_count
 
     def get_input_details(self) -> list[Details]:
-        return [_details(self._main, tensor) for tensor in self._main.graph.inputs]
+        return [_details_at(self._main, index) for index in self._main.outline.inputs]
 
     def get_output_details(self) -> list[Details]:
-        return [_details(self._main, tensor) for tensor in self._main.graph.outputs]
+        return [_details_at(self._main, index) for index in self._main.outline.outputs]
 
     def get_tensor_details(self, subgraph_index: int = 0) -> list[Details]:
         runner = self._runner(subgraph_index)
-        return [_details_at(runner, index) for index in range(len(runner.graph.tensors))]
+        return [_details_at(runner, index) for index in range(runner.outline.tensor_count)]
 
     # These are private in LiteRT too, but conversion tools have no other way there to get them.
 
@@ -209,29 +214,21 @@ class Interpreter:
         return _details_at(self._runner(int(subgraph_index)), int(tensor_index))
 
     def _get_ops_details(self) -> list[Details]:
+        from lowlite.jit.describing import operator_details
+
         return operator_details(self._main.graph)
 
     def _get_op_details(self, op_index: int) -> Details:
+        from lowlite.jit.describing import operator_details
+
         graph = self._main.graph
         if not 0 <= op_index < len(graph.operators):
             raise InputError(f"There is no node {op_index} among {len(graph.operators)}.")
         return operator_details(graph, [int(op_index)])[0]
 
     def _get_full_signature_list(self) -> dict[str, dict[str, dict[str, int]]]:
-        model = self._session.model
-
-        def indices(tensors: Mapping[str, Tensor], graph: int) -> dict[str, int]:
-            return {
-                name: model.graphs[graph].tensors.index(tensors[name]) for name in sorted(tensors)
-            }
-
-        return {
-            each.key: {
-                "inputs": indices(each.inputs, each.graph),
-                "outputs": indices(each.outputs, each.graph),
-            }
-            for each in model.signatures
-        }
+        signatures = self._session.outline.signatures
+        return {x.key: {"inputs": dict(x.inputs), "outputs": dict(x.outputs)} for x in signatures}
 
     @property
     def _signature_defs(self) -> dict[str, dict[str, list[str]]]:
@@ -250,10 +247,10 @@ class Interpreter:
                 "inputs": sorted(signature.inputs),
                 "outputs": sorted(signature.outputs),
             }
-            for signature in self._session.model.signatures
+            for signature in self._session.outline.signatures
         }
 
-    def get_signature_runner(self, signature_key: str | None = None) -> "SignatureRunner":
+    def get_signature_runner(self, signature_key: str | None = None) -> SignatureRunner:
         """A callable for one of the model's entry points. The key may be left out if it has one."""
         return SignatureRunner(self, signature_key)
 
@@ -277,7 +274,7 @@ class SignatureRunner:
         if interpreter is None:
             raise InputError("A SignatureRunner needs an interpreter.")
         self._session = interpreter._session
-        signatures = self._session.model.signatures
+        signatures = self._session.outline.signatures
         chosen = [signature for signature in signatures if signature_key in (None, signature.key)]
         if len(chosen) != 1:
             known = ", ".join(repr(signature.key) for signature in signatures) or "none"
@@ -292,12 +289,12 @@ class SignatureRunner:
             raise InputError(
                 f"Signature {self._signature.key!r} takes {sorted(tensors)}, not {sorted(inputs)}."
             )
-        arrays = {tensors[name]: typed_array(x, tensors[name]) for name, x in inputs.items()}
-        for tensor, array in arrays.items():
-            _resize(runner, tensor, array.shape)
+        ports = {name: runner.port(number) for name, number in tensors.items()}
+        arrays = [(ports[name], typed_array(x, ports[name])) for name, x in inputs.items()]
+        for port, array in arrays:
+            _resize(runner, port, array.shape)
         runner.call(arrays)
-        outputs = self._signature.outputs
-        return {name: _get(runner, outputs[name]) for name in sorted(outputs)}
+        return {name: _get(runner, runner.port(x)) for name, x in self._signature.outputs.items()}
 
     def get_input_details(self) -> dict[str, Details]:
         return self._details(self._signature.inputs)
@@ -305,8 +302,8 @@ class SignatureRunner:
     def get_output_details(self) -> dict[str, Details]:
         return self._details(self._signature.outputs)
 
-    def _details(self, tensors: Mapping[str, Tensor]) -> dict[str, Details]:
-        return {name: _details(self._runner, tensors[name]) for name in sorted(tensors)}
+    def _details(self, tensors: Mapping[str, int]) -> dict[str, Details]:
+        return {name: _details_at(self._runner, number) for name, number in tensors.items()}
 
 
 class _Loan:
@@ -317,25 +314,18 @@ class _Loan:
         self.__array_interface__ = self._bytes.__array_interface__
 
 
-def _tensor_at(runner: Runner, index: int, error: type[InputError] = InputError) -> Tensor:
-    tensors = runner.graph.tensors
-    if not 0 <= index < len(tensors):
-        raise error(f"There is no tensor {index} among {len(tensors)}.")
-    return tensors[index]
-
-
-def _details(runner: Runner, tensor: Tensor) -> Details:
-    return _details_at(runner, runner.graph.tensors.index(tensor))
+def _tensor_at(runner: Runner, index: int, error: type[InputError] = InputError) -> Port:
+    if not 0 <= index < runner.outline.tensor_count:
+        raise error(f"There is no tensor {index} among {runner.outline.tensor_count}.")
+    return runner.port(index)
 
 
 def _details_at(runner: Runner, index: int) -> Details:
-    tensor = _tensor_at(runner, index)
-    if tensor.quantization and tensor.quantization.block_scales:
-        runner.restore_weights()
-    return tensor_details(tensor, index, runner.shape(index))
+    port = _tensor_at(runner, index)
+    return port.described(runner.shape(port))
 
 
-def _resize(runner: Runner, tensor: Tensor, shape: tuple[int, ...]) -> None:
+def _resize(runner: Runner, tensor: Port, shape: tuple[int, ...]) -> None:
     elements = np.prod([size for size in shape if size], dtype=float)
     if min(shape, default=0) < 0 or len(shape) > MAX_RANK or elements > MAX_ELEMENTS:
         raise ResizeError(
@@ -343,12 +333,12 @@ def _resize(runner: Runner, tensor: Tensor, shape: tuple[int, ...]) -> None:
             f"and the limits are {MAX_RANK} axes and {MAX_ELEMENTS:,} elements."
         )
     # Other shapes follow from the inputs'. Scripts do resize outputs, to no effect in LiteRT.
-    if runner.is_settable(tensor):
+    if tensor.is_settable:
         runner.resize(tensor, shape)
 
 
-def _set(runner: Runner, tensor: Tensor, value: ArrayLike) -> None:
-    if not runner.is_settable(tensor):
+def _set(runner: Runner, tensor: Port, value: ArrayLike) -> None:
+    if not tensor.is_settable:
         raise InputError(
             f"Tensor {tensor.name!r} is not an input or a variable. "
             "To change a constant, edit the model from lowlite.load()."
@@ -360,7 +350,7 @@ def _set(runner: Runner, tensor: Tensor, value: ArrayLike) -> None:
     memory[...] = array
 
 
-def _get(runner: Runner, tensor: Tensor) -> Any:
+def _get(runner: Runner, tensor: Port) -> Any:
     """As in LiteRT, a number of rank 0 is a NumPy scalar."""
     copy = runner.array(tensor).copy()
     return copy if copy.ndim or copy.dtype.kind == "O" else copy[()]

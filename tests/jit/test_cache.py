@@ -38,17 +38,13 @@ def test_a_warm_start_imports_no_compiler(cache, tmp_path):
     lowlite.Interpreter(path, num_threads=2).allocate_tensors()
     script = (
         "import sys, lowlite; it = lowlite.Interpreter(sys.argv[1], num_threads=2);"
-        "it.allocate_tensors(); it.invoke(); print(*sys.modules)"
+        "it.allocate_tensors(); it.get_input_details(); it.invoke();"
+        " print(*sys.modules)"
     )
     modules = subprocess.check_output([sys.executable, "-c", script, path], text=True).split()
     assert "lowlite.runtime.image" in modules
-    assert not {
-        "llvmlite",
-        "ml_dtypes",
-        "lowlite.lowering",
-        "lowlite.compiler",
-        "lowlite.ir",
-    } & set(modules)
+    compiling = {f"lowlite.{name}" for name in ("model", "ir", "lowering", "compiler", "codegen")}
+    assert not {"llvmlite", "ml_dtypes", *compiling} & set(modules)
 
 
 def test_shapes_options_and_versions_have_entries_of_their_own(traces, monkeypatch):

@@ -26,7 +26,8 @@ def weight_in(run, batch):
 
 
 @pytest.fixture
-def path(cache):
+def path(cache, monkeypatch):
+    monkeypatch.setattr(source, "MOST_HELD_BYTES", 2**16)
     (path := Path("model.tflite")).write_bytes(summing(1))
     return path
 
@@ -59,7 +60,7 @@ def test_changing_the_buffer_that_held_the_model(cache):
     assert weight_in(run, 2) == weight_in(lowlite.compile(summing(1)), 2) == 1
 
 
-def test_a_system_that_takes_no_pages_back_needs_the_file_no_more(path, monkeypatch):
+def test_a_system_that_locks_open_files_needs_the_file_no_more(path, monkeypatch):
     monkeypatch.setattr(source, "IS_POSIX", False)
     lowlite.compile(path)
     warm = lowlite.compile(path)

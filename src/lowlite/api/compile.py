@@ -1,25 +1,32 @@
 """A model as a plain function of arrays."""
 
+from __future__ import annotations
+
 import threading
 import weakref
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from lowlite.errors import InputError
 from lowlite.jit.arguments import as_array, check_threads, shape_error, typed_array
 from lowlite.jit.loader import Loader
+from lowlite.jit.outline import Port
 from lowlite.jit.session import Session
 from lowlite.jit.source import Source
 from lowlite.jit.variants import PreparationError
-from lowlite.model import ModelSource, Tensor
-from lowlite.model.storage import storage_dtype
 from lowlite.system.forks import after_fork, delaying_forks
 
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
 
-def compile(model: ModelSource, threads: int | None = None, exact: bool = False) -> "Function":
+    from lowlite.model import ModelSource
+
+Arrays = list[tuple[Port, np.ndarray]]
+
+
+def compile(model: ModelSource, threads: int | None = None, exact: bool = False) -> Function:
     """The model as a function: arrays in, by position or by name, and an array or a tuple out.
 
     With `exact`, integer results are bit for bit those of LiteRT's reference kernels.
@@ -45,13 +52,14 @@ class Function:
         self._runner = self._session.runner(0)
         self._lock = threading.Lock()
         _FUNCTIONS.add(self)
-        self._names = {tensor.name: tensor for tensor in self._runner.graph.inputs}
-        for signature in self._session.model.signatures:
-            self._names |= signature.inputs if signature.graph == 0 else {}
+        self._numbers = {port.name: port.number for port in self._runner.inputs}
+        for signature in self._session.outline.signatures:
+            self._numbers |= signature.inputs if signature.graph == 0 else {}
+        self._outputs = [*map(self._runner.port, self._runner.outline.outputs)]
 
     def _prepare(self) -> None:
         """Compile now, unless the declared shapes are only placeholders."""
-        signatures = [x.shape_signature or () for x in self._runner.graph.inputs]
+        signatures = [x.shape_signature or () for x in self._runner.inputs]
         # An open first axis is usually a batch of 1, unless it is the only axis.
         if not any(-1 in sizes[1:] or sizes == (-1,) for sizes in signatures):
             self._runner.allocate()
@@ -63,28 +71,26 @@ class Function:
                 runner.call(arrays)
             except PreparationError as error:
                 raise _blamed_on_shapes(error, arrays) from None
-            outputs = tuple(runner.array(tensor).copy() for tensor in runner.graph.outputs)
+            outputs = tuple(runner.array(port).copy() for port in self._outputs)
         return outputs[0] if len(outputs) == 1 else outputs
 
-    def _arrays(
-        self, by_position: Sequence[ArrayLike], by_name: dict[str, ArrayLike]
-    ) -> dict[Tensor, np.ndarray]:
-        inputs = self._runner.graph.inputs
+    def _arrays(self, by_position: Sequence[ArrayLike], by_name: dict[str, ArrayLike]) -> Arrays:
+        runner, inputs = self._runner, self._runner.outline.inputs
         given = dict(zip(inputs, by_position, strict=False))
-        given |= {self._names[name]: x for name, x in by_name.items() if name in self._names}
+        given |= {self._numbers[name]: x for name, x in by_name.items() if name in self._numbers}
         if len(by_position) + len(by_name) != len(inputs) or given.keys() != set(inputs):
             named = f" and {sorted(by_name)}" if by_name else ""
             raise InputError(
-                f"The model takes {[tensor.name for tensor in inputs]}, "
+                f"The model takes {[port.name for port in runner.inputs]}, "
                 f"but was given {len(by_position)} by position{named}."
             )
-        return {tensor: _as_input(value, tensor) for tensor, value in given.items()}
+        return [(port, _as_input(given[port.number], port)) for port in runner.inputs]
 
     def __getstate__(self) -> tuple[Any, ...]:
         session, runner, loader = self._session, self._runner, self._session.loader
         with self._lock:
             state = {key: array.copy() for key, array in session.state.arrays.items()}
-            shapes = [runner.array(x).shape for x in runner.graph.inputs if runner.is_allocated]
+            shapes = [runner.array(x).shape for x in runner.inputs if runner.is_allocated]
         return bytes(session.source.content), loader.exact, loader.threads, state, *shapes
 
     def __setstate__(self, pickled: tuple[Any, ...]) -> None:
@@ -92,7 +98,7 @@ class Function:
         content, exact, threads, state, *shapes = pickled
         Function.__init__(self, _loader(content, exact, threads))
         if shapes:
-            for tensor, shape in zip(self._runner.graph.inputs, shapes, strict=True):
+            for tensor, shape in zip(self._runner.inputs, shapes, strict=True):
                 self._runner.resize(tensor, shape)
             self._runner.allocate()
         else:
@@ -115,16 +121,16 @@ def has_state(function: Function) -> bool:
     return bool(function._session.state.arrays)
 
 
-def _blamed_on_shapes(error: Exception, arrays: dict[Tensor, np.ndarray]) -> Exception:
-    for tensor, array in arrays.items():
+def _blamed_on_shapes(error: Exception, arrays: Arrays) -> Exception:
+    for tensor, array in arrays:
         if array.shape != tensor.shape:
             return shape_error(tensor, tensor.shape, array.shape, f"It fails at {error}.")
     return error
 
 
-def _as_input(value: ArrayLike, tensor: Tensor) -> np.ndarray:
+def _as_input(value: ArrayLike, tensor: Port) -> np.ndarray:
     if not hasattr(value, "dtype"):
-        value = _from_python(as_array(value, tensor), storage_dtype(tensor))
+        value = _from_python(as_array(value, tensor), tensor.dtype)
     array = typed_array(value, tensor)
     if array.shape != tensor.shape:
         # Older converters mark no size as free, but a leading 1 is a batch all the same.

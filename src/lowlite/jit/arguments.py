@@ -6,8 +6,7 @@ from typing import Any
 import numpy as np
 
 from lowlite.errors import InputError
-from lowlite.model import Tensor
-from lowlite.model.storage import storage_dtype
+from lowlite.jit.outline import Port
 
 
 def check_threads(count: object, name: str) -> None:
@@ -15,16 +14,16 @@ def check_threads(count: object, name: str) -> None:
         raise InputError(f"{name} must be None or an int of at least 1, not {count!r}.")
 
 
-def as_array(value: Any, tensor: Tensor) -> np.ndarray:
+def as_array(value: Any, tensor: Port) -> np.ndarray:
     try:
         return np.asarray(value)
     except ValueError:
         raise InputError(f"Tensor {tensor.name!r} takes an array, not ragged lists.") from None
 
 
-def typed_array(value: Any, tensor: Tensor) -> np.ndarray:
+def typed_array(value: Any, tensor: Port) -> np.ndarray:
     """The value as an array of the tensor's type. Numbers are never converted; text is encoded."""
-    array, dtype = as_array(value, tensor), storage_dtype(tensor)
+    array, dtype = as_array(value, tensor), tensor.dtype
     if dtype.kind == "O" and (array.dtype.kind in "OSUT" or not array.size):
         items = array.ravel().tolist()
         if all(isinstance(item, str | bytes) for item in items):
@@ -37,7 +36,7 @@ def typed_array(value: Any, tensor: Tensor) -> np.ndarray:
 
 
 def shape_error(
-    tensor: Tensor, expected: Sequence[int], given: Sequence[int], advice: str
+    tensor: Port, expected: Sequence[int], given: Sequence[int], advice: str
 ) -> InputError:
     return InputError(
         f"Tensor {tensor.name!r} takes shape {list(expected)}, "

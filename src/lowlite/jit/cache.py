@@ -22,7 +22,7 @@ from typing import Any, TypeVar
 import numpy as np
 from cachetools import LRUCache
 
-from lowlite.model.elements import dtype_of
+from lowlite.runtime.memory import dtype_named
 from lowlite.runtime.pool import ALIGNMENT
 from lowlite.runtime.weights import Scattered
 from lowlite.system.cpu import cpu_identity
@@ -178,7 +178,7 @@ class DiskCache:
             case {"bytes": size, "offset": offset}:
                 return bytes(arrays[offset : offset + size])
             case {"dtype": name, "shape": shape, "offset": offset}:
-                dtype = dtype_of(name.upper())
+                dtype = dtype_named(name)
                 return np.frombuffer(arrays, dtype, math.prod(shape), offset).reshape(shape)
         return item
 

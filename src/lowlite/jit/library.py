@@ -33,7 +33,8 @@ def _size_of_instance(instance: Instance) -> int:
 class Library:
     """Its instances share their scratch memory, so they must take turns."""
 
-    def __init__(self, loader: Loader) -> None:
+    def __init__(self, loader: Loader, may_never_end: bool = False) -> None:
+        self._may_never_end = may_never_end
         self.loader, self.key, self._scratch = loader, loader.key, Scratch()
         self._segments: LRUCache[str, Segment] = LRUCache(MAX_SEGMENT_BYTES, _size_of_segment)
         self._instances: LRUCache[str, Instance] = LRUCache(MAX_INSTANCE_BYTES, _size_of_instance)
@@ -58,7 +59,7 @@ class Library:
         actions: list[Action] = []
         for work in (step.work for step in segment.steps):
             if isinstance(work, View):
-                actions.append(work)
+                actions.append(work.__call__)
             elif isinstance(work, InPython):
                 timer = self.loader.timer
                 actions.append(timer.timed(work.action, work) if timer else work.action)
@@ -78,7 +79,7 @@ class Library:
                 return None
             code = loader.compile(key, program)
         instance = self._instances[key] = Instance(code, self._scratch, loader.team, loader.guard)
-        if loader.may_never_end:
+        if self._may_never_end:
             with delaying_forks():
                 from lowlite.runtime.interrupts import interruptible
 

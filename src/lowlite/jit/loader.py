@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from functools import cached_property
 from typing import TYPE_CHECKING
 
 from lowlite.jit.cache import IN_MEMORY, Cache, DiskCache, KernelCache, cached, digest, host_stamp
+from lowlite.jit.outline import GraphOutline, Outline, Port, SignatureOutline
 from lowlite.jit.segments import Native, Segment, Step, View
 from lowlite.jit.sizes import OpenSizes
 from lowlite.jit.source import Source
@@ -19,7 +19,8 @@ if TYPE_CHECKING:
     from lowlite import ir
     from lowlite.jit.timing import Timer
 
-_RECORDS = [Artifact, Slot, KernelInfo, Segment, Step, Native, View, OpenSizes]
+_RECORDS: list[type] = [Artifact, Slot, KernelInfo, Segment, Step, Native, View, OpenSizes]
+_RECORDS += [Outline, GraphOutline, SignatureOutline, Port]
 
 
 class Loader:
@@ -38,11 +39,6 @@ class Loader:
 
     def key(self, *parts: object) -> str:
         return digest(self._salt, *parts)
-
-    @cached_property
-    def may_never_end(self) -> bool:
-        graphs = self.source.model.graphs
-        return any(operator.op.endswith("WHILE") for x in graphs for operator in x.operators)
 
     def find(self, key: str) -> Code | None:
         """The code, if it and all of its weights are still in the cache."""

@@ -3,24 +3,26 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from lowlite.errors import ExecutionError, InputError, ModelError, UnsupportedError
+from lowlite.jit.library import Library
 from lowlite.jit.loader import Loader
+from lowlite.jit.outline import GraphOutline, Outline, Port
 from lowlite.jit.segments import Ready, Segment, Walk
 from lowlite.jit.sizes import Shape, leading
 from lowlite.jit.state import State
 from lowlite.jit.variants import Shapes, Variants
-from lowlite.model import Tensor
-from lowlite.model.calls import entry_graphs
-from lowlite.model.format.mending import separate_results
-from lowlite.model.storage import blank, storage_dtype, variable_key
 from lowlite.runtime.instance import Instance
 from lowlite.runtime.memory import reporting_shortage
 from lowlite.system.forks import delaying_forks
+
+if TYPE_CHECKING:
+    from lowlite.model import Graph
 
 MANY_OPERATORS = 24  # enough to repay starting other processes
 _NO_CODE = Ready(Segment((), {}, {}), [])
@@ -28,32 +30,41 @@ _NO_CODE = Ready(Segment((), {}, {}), [])
 
 class Session:
     def __init__(self, loader: Loader, keep_all: bool = False) -> None:
-        self.loader, self.source, self.keep_all = loader, loader.source, bool(keep_all)
-        self.model, self.state = self.source.model, State(loader.guard)
-        separate_results(self.model)
+        self.loader, self.source, self._keep_all = loader, loader.source, bool(keep_all)
+        self.state = State(loader.guard)
         self._runners: dict[int, Runner] = {}
-        self._require_an_entry()
+        key = loader.key("outline", self._keep_all)
+        if (outline := loader.cache.read(key)) is None:
+            with delaying_forks():
+                loader.cache.write(key, outline := self._first_look())
+        self.outline: Outline = outline
 
-    def _require_an_entry(self) -> None:
-        """Refuse a model of which nothing can run. A warm start finds the verdict in the cache."""
-        if self.loader.cache.read(key := self.loader.key("has an entry")):
-            return self.source.release_weights()
-        with delaying_forks():
-            if sum(len(graph.operators) for graph in self.model.graphs) >= MANY_OPERATORS:
-                from lowlite.codegen.workers import start_workers
+    def _first_look(self) -> Outline:
+        """Refuses a model of which nothing can run."""
+        model = self.source.model
+        if sum(len(graph.operators) for graph in model.graphs) >= MANY_OPERATORS:
+            from lowlite.codegen.workers import start_workers
 
-                start_workers(["lowlite.codegen.rendering"])  # which import while this lowers
-            from lowlite.lowering import require_supported
+            start_workers(["lowlite.codegen.rendering"])  # which import while this lowers
+        from lowlite.jit.describing import outline_of
+        from lowlite.lowering import require_supported
+        from lowlite.model.calls import entry_graphs
 
-            for graph in entry_graphs(self.model):
-                with suppress(UnsupportedError):
-                    require_supported(self.model, [graph])
-                    return self.loader.cache.write(key, True)
-            require_supported(self.model, entry_graphs(self.model))
+        for graph in entry_graphs(model):
+            with suppress(UnsupportedError):
+                require_supported(model, [graph])
+                break
+        else:
+            require_supported(model, entry_graphs(model))
+        return outline_of(model, self._keep_all)
 
     def runner(self, graph: int) -> Runner:
         if graph not in self._runners:
-            self._runners[graph] = Runner(self, graph)
+            if (outline := self.outline.entries.get(graph)) is None:
+                from lowlite.jit.describing import graph_outline
+
+                outline = graph_outline(self.source.model, graph, self._keep_all)
+            self._runners[graph] = Runner(self, graph, outline)
         return self._runners[graph]
 
     def assign(self, values: Mapping[str, np.ndarray]) -> None:
@@ -66,75 +77,73 @@ class Session:
 class Runner:
     """One graph, with its current input shapes and the arrays of its last run."""
 
-    def __init__(self, session: Session, number: int) -> None:
+    def __init__(self, session: Session, number: int, outline: GraphOutline) -> None:
         # Weak, so that a dropped interpreter frees its memory without waiting for the collector.
         self._session: Session = weakref.proxy(session)
-        self._number, self.graph = number, session.model.graphs[number]
-        self.is_allocated = self._has_run = False  # with the current shapes
+        self._number, self.outline = number, outline
+        self.inputs = [outline.ports[index] for index in outline.inputs]
+        self._results = [outline.ports[index] for index in outline.results]
+        self.is_allocated = False
         # While the program is whole and bound to the state, this is all there is to a run.
         self.enter: Callable[[], int] | None = None
         self._first = _NO_CODE
         self._sizes: dict[str, int] = {}  # of open code, as far as they are known
-        self._resized: dict[Tensor, Shape] = {}
+        # By the tensor's number.
+        self._resized: dict[int, Shape] = {}
         self._derived: dict[int, Shape] = {}
-        self._arrays: dict[Tensor, np.ndarray] = {}
-        self._variables = {
-            tensor: variable_key(number, index)
-            for index, tensor in enumerate(self.graph.tensors)
-            if tensor.is_variable
-        }
-        wanted = [*self.graph.outputs]
-        for signature in session.model.signatures:
-            wanted += signature.outputs.values() if signature.graph == number else ()
-        written = [tensor for operator in self.graph.operators for tensor in operator.outputs]
-        computed = set(written) - {*self._variables, *self.graph.inputs}
-        wanted += written if session.keep_all else ()
-        indices = {tensor: index for index, tensor in enumerate(self.graph.tensors)}
-        self._outputs = {tensor: indices[tensor] for tensor in wanted if tensor in computed}
-        self._variants = Variants(session.loader, session.state, number, self._outputs)
+        self._arrays: dict[int, np.ndarray] = {}
+        library = Library(session.loader, session.outline.may_never_end)
+        self._variants = Variants(library, session.state, number, outline)
 
     # Tensors
 
-    def shape(self, index: int) -> Shape:
-        tensor, sizes = self.graph.tensors[index], self._first.segment.sizes
+    @property
+    def graph(self) -> Graph:
+        """This takes parsing the model, so it is only for what the outline lacks."""
+        return self._session.source.model.graphs[self._number]
+
+    def port(self, number: int) -> Port:
+        if port := self.outline.ports.get(number):
+            return port
+        from lowlite.jit.describing import port_of
+
+        return port_of(self._session.source.model, self._number, int(number))
+
+    def shape(self, port: Port) -> Shape:
+        index, sizes = port.number, self._first.segment.sizes
         derived = sizes.shape(index, self._sizes) if sizes else None
-        return self._resized.get(tensor, derived or self._derived.get(index, tensor.shape))
+        return self._resized.get(index, derived or self._derived.get(index, port.shape))
 
-    def is_settable(self, tensor: Tensor) -> bool:
-        return tensor.is_variable or tensor in self.graph.inputs
+    def _given_shape(self, port: Port) -> Shape:
+        return self._resized.get(port.number, port.shape)
 
-    def resize(self, tensor: Tensor, shape: Shape) -> None:
-        if shape != self._resized.get(tensor, tensor.shape):
-            self._resized[tensor] = shape
+    def resize(self, port: Port, shape: Shape) -> None:
+        if shape != self._given_shape(port):
+            self._resized[port.number] = shape
             self.is_allocated, self.enter = False, None
 
-    def restore_weights(self) -> None:
-        self._session.source.restore_weights()
-
-    def array(self, tensor: Tensor) -> np.ndarray:
+    def array(self, port: Port) -> np.ndarray:
         """The tensor's own memory."""
-        if tensor.is_constant and tensor not in self.graph.inputs:
-            self.restore_weights()
-            return np.asarray(tensor.data, storage_dtype(tensor))
+        if port.is_constant:
+            return np.asarray(self.graph.tensors[port.number].data, port.dtype)
         if not self.is_allocated:
-            raise InputError(
-                f"Tensor {tensor.name!r} has no memory. Call allocate_tensors() first."
-            )
-        if tensor.is_variable:
-            return self._session.state.arrays[self._variables[tensor]]
-        if tensor not in self._arrays:
-            if not any(tensor in operator.outputs for operator in self.graph.operators):
-                raise ModelError(f"Nothing writes tensor {tensor.name!r}, so it has no value.")
-            raise InputError(
-                f"Tensor {tensor.name!r} is not kept: generated code fuses it away or reuses its "
-                "memory. Create the interpreter with experimental_preserve_all_tensors=True."
-            )
-        return self._arrays[tensor]
+            raise InputError(f"Tensor {port.name!r} has no memory. Call allocate_tensors() first.")
+        if port.state_key:
+            return self._session.state.arrays[port.state_key]
+        if port.number in self._arrays:
+            return self._arrays[port.number]
+        tensor = self.graph.tensors[port.number]
+        if not any(tensor in operator.outputs for operator in self.graph.operators):
+            raise ModelError(f"Nothing writes tensor {port.name!r}, so it has no value.")
+        raise InputError(
+            f"Tensor {port.name!r} is not kept: generated code fuses it away or reuses its "
+            "memory. Create the interpreter with experimental_preserve_all_tensors=True."
+        )
 
     def reset_variables(self) -> None:
         """Variable tensors only. LiteRT never resets resource variables."""
-        variables = self._variables.items()
-        self._session.assign({key: blank(x, self._resized.get(x, x.shape)) for x, key in variables})
+        variables = map(self.port, self.outline.variables)
+        self._session.assign({x.state_key: x.blank(self._given_shape(x)) for x in variables})
 
     # Running
 
@@ -157,10 +166,8 @@ class Runner:
 
         It does so even for shapes that were set, from the first that it has to compute onwards.
         """
-        is_open = (
-            -1 in (x.shape_signature or ()) for x in self.graph.inputs if x not in self._resized
-        )
-        return any(is_open) or any(operator.op == "SHAPE" for operator in self.graph.operators)
+        unset = (x for x in self.inputs if x.number not in self._resized)
+        return any(-1 in (x.shape_signature or ()) for x in unset) or self.outline.computes_shapes
 
     def run(self) -> None:
         if not self.is_allocated:
@@ -174,14 +181,14 @@ class Runner:
         elif status := self.enter():
             raise self.failure(status)
 
-    def call(self, inputs: Mapping[Tensor, np.ndarray]) -> None:
+    def call(self, inputs: Sequence[tuple[Port, np.ndarray]]) -> None:
         """Run on these arrays, whatever their shapes."""
-        for tensor, array in inputs.items():
-            if self.is_settable(tensor):
-                self.resize(tensor, array.shape)
+        for port, array in inputs:
+            if port.is_settable:
+                self.resize(port, array.shape)
         self.allocate()
-        for tensor, array in inputs.items():
-            self.array(tensor)[...] = array
+        for port, array in inputs:
+            self.array(port)[...] = array
         self.run()
 
     def failure(self, status: int) -> ExecutionError:
@@ -189,10 +196,10 @@ class Runner:
         return self._first.instance.failure(status)
 
     def _input_shapes(self) -> Shapes:
-        return tuple(self._resized.get(tensor, tensor.shape) for tensor in self.graph.inputs)
+        return (*map(self._given_shape, self.inputs),)
 
     def _inputs(self) -> list[np.ndarray]:
-        return [self._arrays[tensor] for tensor in self.graph.inputs]
+        return [self._arrays[number] for number in self.outline.inputs]
 
     def _find_and_run(self) -> None:
         """A run that fails changes nothing, so other code can try again where open code fails."""
@@ -223,32 +230,32 @@ class Runner:
         if self._arrays and not previous.is_whole and not first.segment.is_whole:
             return
         self._derived = first.segment.shapes
-        inputs, shapes = self.graph.inputs, self._input_shapes()
+        inputs, shapes = self.outline.inputs, self._input_shapes()
         if not (instance := first.instance):
-            arrays = [*map(blank, inputs, shapes)]
-            arrays += [blank(tensor, self.shape(index)) for tensor, index in self._outputs.items()]
+            arrays = [*map(Port.blank, self.inputs, shapes)]
+            arrays += [port.blank(self.shape(port)) for port in self._results]
         elif sizes := first.segment.sizes:
             self._sizes = sizes.match(shapes) or {}
             instance.inputs[-1][...] = [self._sizes[name] for name in sizes.capacities]
             arrays = [*map(leading, instance.inputs, shapes), *self._open_outputs(instance)]
         else:
             arrays = [*instance.inputs, *instance.outputs]
-        for tensor, array in zip(inputs, arrays, strict=False):
-            if tensor in self._arrays:
-                array[...] = self._arrays[tensor]
-        self._arrays = dict(zip([*inputs, *self._outputs], arrays, strict=True))
+        for number, array in zip(inputs, arrays, strict=False):
+            if number in self._arrays:
+                array[...] = self._arrays[number]
+        self._arrays = dict(zip([*inputs, *self.outline.results], arrays, strict=True))
 
     def _open_outputs(self, instance: Instance) -> Iterator[np.ndarray]:
         """Until a run reveals its sizes, an output has its declared shape."""
         sizes = self._first.segment.sizes
         assert sizes
-        for (tensor, index), array in zip(self._outputs.items(), instance.outputs, strict=False):
-            if index not in sizes.tensors:
+        for port, array in zip(self._results, instance.outputs, strict=False):
+            if port.number not in sizes.tensors:
                 yield array
-            elif shape := sizes.shape(index, self._sizes):
+            elif shape := sizes.shape(port.number, self._sizes):
                 yield leading(array, shape)
             else:
-                yield blank(tensor, tensor.shape)
+                yield port.blank(port.shape)
 
     def _bind(self) -> Instance | None:
         """Bind the state to the whole program, if there is one and the state fits it."""
@@ -266,12 +273,14 @@ class Runner:
         sizes = self._first.segment.sizes
         if sizes and sizes.revealed:
             self._sizes.update(zip(sizes.revealed, instance.outputs[-1].tolist(), strict=False))
-            self._arrays.update(zip(self._outputs, self._open_outputs(instance), strict=True))
+            self._arrays.update(
+                zip(self.outline.results, self._open_outputs(instance), strict=True)
+            )
 
     def _take_results(self, walk: Walk) -> None:
         assert walk.end
         # Copies, since a result may be a view of an input, of state or of the cache.
-        for tensor, name in zip(self._outputs, walk.end.outputs, strict=True):
-            self._arrays[tensor] = walk.arrays[name].copy()
+        for number, name in zip(self.outline.results, walk.end.outputs, strict=True):
+            self._arrays[number] = walk.arrays[name].copy()
         self._session.assign({key: walk.arrays[x].copy() for key, x in walk.end.updates.items()})
         self._derived = walk.end.shapes

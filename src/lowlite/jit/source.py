@@ -1,20 +1,24 @@
 """A model that stays what it was when it was loaded, whatever becomes of its file."""
 
+from __future__ import annotations
+
 import hashlib
-import mmap
+import io
 import os
 import weakref
 from collections.abc import Iterator
-
-import numpy as np
+from typing import TYPE_CHECKING, BinaryIO
 
 from lowlite.errors import InputError
-from lowlite.model import ModelSource, content_of, read
 from lowlite.system import IS_POSIX
-from lowlite.system.pages import blank_pages, discard_pages, read_at
+from lowlite.system.forks import delaying_forks
+from lowlite.system.pages import read_at
 
+if TYPE_CHECKING:
+    from lowlite.model import Model, ModelSource
+
+MOST_HELD_BYTES = 2**24
 _READ_AT_ONCE = 2**20
-_LEAST_RELEASED = 2**16
 
 
 class FileContent(bytes):
@@ -22,75 +26,77 @@ class FileContent(bytes):
 
 
 class Source:
-    """`digest` identifies the `content`, and `model` is a view of it.
+    """`digest` identifies the model. A warm start needs no more, so it is parsed only on demand.
 
     A file is copied rather than mapped, since a mapping would follow the file as it is overwritten.
-    Compiled code does not need the weights in that copy, so they can be released. They are read
-    again when they are needed, and checked against the digest.
+    A large one is copied only on demand too, and is then checked against the digest.
     """
 
     def __init__(self, source: ModelSource) -> None:
-        self._name = "The content"
-        self._copy: mmap.mmap | None = None
-        self._released: list[range] = []
-        if isinstance(source, str | os.PathLike):
-            self._name = os.fspath(source)
-            self._content = self._copied(len(content_of(source)))
-        else:
-            self._content = memoryview(
-                source if isinstance(source, bytes) else bytes(content_of(source))
-            )
         # A model that is given as bytes may have been decrypted, and must not reach the disk.
         self.is_on_disk = isinstance(source, str | os.PathLike | FileContent)
-        self.digest = hashlib.sha256(self._content).digest()
-        self.model = read(self._content, self._name)
-        # Windows takes no pages back, and lets nobody delete or replace a file that is open.
-        if self._copy and not (IS_POSIX and any(self._pages_of_weights())):
-            self._file.close()
+        self._name = os.fspath(source) if isinstance(source, str | os.PathLike) else "The content"
+        self._content: bytes | None = None
+        self._model: Model | None = None
+        if isinstance(source, bytes):
+            self._content = source
+        elif not isinstance(source, str | os.PathLike) or not (file := _opened(self._name)):
+            from lowlite.model import content_of  # which also says what is wrong with a path
 
-    def _copied(self, size: int) -> memoryview:
-        if not size:
-            return memoryview(b"")
-        # Kept open, so that the file can be deleted or renamed over.
-        self._file = open(self._name, "rb", buffering=0)  # noqa: SIM115
-        weakref.finalize(self, self._file.close)
-        self._copy = blank_pages(size)
-        self._read(range(size))
-        return memoryview(self._copy).toreadonly()
+            self._content = bytes(content_of(source))
+        # Windows lets nobody delete or replace a file that is open.
+        elif IS_POSIX and os.fstat(file.fileno()).st_size > MOST_HELD_BYTES:
+            self._file = file
+            weakref.finalize(self, file.close)
+        else:
+            with file:
+                self._content = file.read()
+        digest = hashlib.sha256()
+        for piece in self._pieces() if self._content is None else [self._content]:
+            digest.update(piece)
+        self.digest = digest.digest()
 
-    def _read(self, span: range) -> None:
-        assert self._copy
-        for start in span[::_READ_AT_ONCE]:
-            piece = read_at(self._file, start, min(_READ_AT_ONCE, span.stop - start))
-            self._copy[start : start + len(piece)] = piece
+    def _pieces(self) -> Iterator[bytes]:
+        offset = 0
+        while piece := read_at(self._file, offset, _READ_AT_ONCE):
+            yield piece
+            offset += len(piece)
 
     @property
-    def content(self) -> memoryview:
-        self.restore_weights()
+    def content(self) -> bytes:
+        if self._content is None:
+            copy = io.BytesIO()
+            copy.writelines(self._pieces())
+            if hashlib.sha256(content := copy.getvalue()).digest() != self.digest:
+                raise InputError(
+                    f"{self._name} has been overwritten since it was loaded. Load the model again. "
+                    "To replace a model that is in use, write a new file and rename it."
+                )
+            self._content = content
+            self._file.close()
         return self._content
 
-    def release_weights(self) -> None:
-        """Until `restore_weights`, the data of the model's large constants must not be read."""
-        if self._copy and not self._file.closed and not self._released:
-            self._released = list(self._pages_of_weights())
-            for span in self._released:
-                discard_pages(self._copy, span.start, len(span))
+    @property
+    def model(self) -> Model:
+        """As it runs: a result that is written over an input has a tensor of its own."""
+        if self._model is None:
+            model = self.parsed()
+            from lowlite.model.format.mending import separate_results
 
-    def restore_weights(self) -> None:
-        for span in self._released:
-            self._read(span)
-        if self._released and hashlib.sha256(self._content).digest() != self.digest:
-            raise InputError(
-                f"{self._name} has been overwritten since it was loaded. Load the model again. "
-                "To replace a model that is in use, write a new file and rename it."
-            )
-        self._released = []
+            separate_results(model)
+            self._model = model
+        return self._model
 
-    def _pages_of_weights(self) -> Iterator[range]:
-        base = np.frombuffer(self._content, np.uint8).ctypes.data
-        buffers = {x.buffer for graph in self.model.graphs for x in graph.tensors if x.buffer}
-        for array in (buffer.content for buffer in buffers):
-            start = array.ctypes.data - base
-            if array.size >= _LEAST_RELEASED and 0 <= start < len(self._content):
-                end = start + array.size
-                yield range(start + -start % mmap.PAGESIZE, end - end % mmap.PAGESIZE)
+    def parsed(self) -> Model:
+        """A new model, just as the file has it."""
+        with delaying_forks():
+            from lowlite.model import read
+
+            return read(self.content, self._name)
+
+
+def _opened(path: str) -> BinaryIO | None:
+    try:
+        return open(path, "rb", buffering=0) if os.path.isfile(path) else None
+    except OSError:
+        return None

@@ -17,15 +17,15 @@ import numpy as np
 from lowlite.errors import ExecutionError, ModelError
 from lowlite.jit.cache import digest
 from lowlite.jit.library import Library
-from lowlite.jit.loader import Loader
+from lowlite.jit.outline import GraphOutline
 from lowlite.jit.segments import Ready, Walk, input_name
 from lowlite.jit.sizes import OpenSizes, Pattern, Shape, pattern_of
 from lowlite.jit.state import State
-from lowlite.model import Tensor
 from lowlite.system.forks import delaying_forks
 
 if TYPE_CHECKING:
     from lowlite.jit.tracing import Tracer
+    from lowlite.model import Tensor
 
 Shapes: TypeAlias = tuple[Shape, ...]
 
@@ -39,14 +39,10 @@ class PreparationError(ModelError, ExecutionError):
 class Variants:
     """Each method gives the first segment of a run, and compiles it if need be."""
 
-    def __init__(
-        self, loader: Loader, state: State, graph: int, outputs: Mapping[Tensor, int]
-    ) -> None:
-        """`outputs` has the tensors that a run keeps, with their indices."""
-        self._loader, self._state, self._graph, self._outputs = loader, state, graph, [*outputs]
-        self._library = Library(loader)
-        self._declared = tuple(x.shape for x in loader.source.model.graphs[graph].inputs)
-        self._positions = digest([*outputs.values()])
+    def __init__(self, library: Library, state: State, graph: int, outline: GraphOutline) -> None:
+        self._library, self._loader, self._state = library, library.loader, state
+        self._graph, self._results = graph, outline.results
+        self._declared = tuple(outline.ports[number].shape for number in outline.inputs)
         self._has_run_declared = False
         # For each family of shapes: the first that ran, and then each that needed more room.
         self._histories: dict[str, tuple[Shapes, ...]] = {}
@@ -118,7 +114,7 @@ class Variants:
 
     def _key(self, *parts: object) -> str:
         held = sorted((key, x.dtype.str, x.shape) for key, x in self._state.arrays.items())
-        return self._library.key(self._graph, self._positions, held, *parts)
+        return self._library.key(self._graph, self._results, held, *parts)
 
     def _family(self, shapes: Shapes) -> str:
         return self._key("ranks", [*map(len, shapes)])
@@ -181,10 +177,14 @@ class Variants:
             key = self._key(shapes) if pattern == shapes else self._open_key(shapes)
             return tracer.record_open(key, *opened)
 
+    @property
+    def _outputs(self) -> list[Tensor]:
+        tensors = self._loader.source.model.graphs[self._graph].tensors
+        return [tensors[number] for number in self._results]
+
     @contextmanager
     def _tracer(self) -> Iterator[Tracer]:
         source = self._loader.source
-        source.restore_weights()
         with delaying_forks():
             from lowlite.jit.tracing import Tracer
             from lowlite.lowering import Context, require_supported

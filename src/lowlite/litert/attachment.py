@@ -76,8 +76,9 @@ class _Attachment:
     def __init__(self, source: Source, exact: bool, target: Target | None, is_named: bool) -> None:
         self._source, self._exact, self._target = source, exact, target
         self._is_named = is_named  # by the user, who may have named another model
+        self._model = source.parsed()
         self._loader: Loader | None = None
-        self._unseen = list(range(len(source.model.graphs)))
+        self._unseen = list(range(len(self._model.graphs)))
         self._numbers: dict[int, int] = {}  # of graphs, by the address of their context
         self._claims: dict[tuple[int, ...], Claim] = {}  # by graph and the nodes offered
         self._applied: dict[int, Claim] = {}  # by the address of their context
@@ -108,7 +109,7 @@ class _Attachment:
         if (key := (number, *offered)) not in self._claims:
             threads = max(context.recommended_threads, 1)
             self._loader = self._loader or Loader(self._source, self._exact, threads)
-            claim = Claim(self._loader, number)
+            claim = Claim(self._loader, self._model, number)
             claim.take(offered, partial(host.preview, context), is_choosy=self._target is None)
             self._warn_of([claim.refused[index] for index in offered if index in claim.refused])
             self._claims[key] = claim
@@ -117,7 +118,7 @@ class _Attachment:
 
     def _graph_of(self, context: abi.Context) -> int:
         """LiteRT offers the graphs in order, but may pass some over."""
-        graphs = self._source.model.graphs
+        graphs = self._model.graphs
         while addressof(context) not in self._numbers:
             if not self._unseen:
                 raise UnsupportedError(
@@ -131,13 +132,11 @@ class _Attachment:
     def _holds(self, context: abi.Context, graph: Graph) -> bool:
         if not host.holds(context, graph):
             return False
-        if self._is_named:
-            self._source.restore_weights()
         return not self._is_named or host.has_weights_of(context, graph)
 
     def _wanted(self, number: int) -> Collection[int]:
         """By default a called graph goes with its caller, since only that knows its shapes."""
-        model = self._source.model
+        model = self._model
         if self._target:
             return [i for each in self._planned if each.subgraph == number for i in each.nodes]
         return range(len(model.graphs[number].operators)) if number in entry_graphs(model) else ()
@@ -147,7 +146,7 @@ class _Attachment:
         from lowlite.delegates import check
 
         assert self._target
-        return check(self._source.model, self._target).partitions
+        return check(self._model, self._target).partitions
 
     def _warn_of(self, reasons: list[str]) -> None:
         if self._target and reasons:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from lowlite.jit.library import Library
 from lowlite.jit.loader import Loader
-from lowlite.model import Tensor
+from lowlite.model import Model, Tensor
 from lowlite.runtime.instance import Instance
 from lowlite.system.forks import delaying_forks
 
@@ -27,9 +27,9 @@ class Claim:
     wherever they are used. Each partition folds those that it needs, so that they stay constants.
     """
 
-    def __init__(self, loader: Loader, number: int) -> None:
+    def __init__(self, loader: Loader, model: Model, number: int) -> None:
         self._loader, self._library, self._number = loader, Library(loader), number
-        self.graph = loader.source.model.graphs[number]
+        self._model, self.graph = model, model.graphs[number]
         self._key = loader.key("delegate", number)
         self.nodes: list[int] = []
         self.refused: dict[int, str] = {}
@@ -61,18 +61,14 @@ class Claim:
 
                 found = survey(context, self._number, parts)
             self._loader.cache.write(key, found)
-        else:
-            self._loader.source.release_weights()
         return found
 
     @contextmanager
     def _lowering(self) -> Iterator[Context]:
-        source = self._loader.source
-        source.restore_weights()
         with delaying_forks():
             from lowlite.lowering import Context
 
-            yield Context(source.model, self._loader.exact)
+            yield Context(self._model, self._loader.exact)
 
     def _downstream(self, nodes: Collection[int]) -> set[int]:
         """After a size that depends on data, every new size would be a compilation."""

@@ -11,16 +11,10 @@ from lowlite.errors import ExecutionError
 from lowlite.runtime import artifact as table
 from lowlite.runtime.artifact import Artifact, Slot
 from lowlite.runtime.image import Image
-from lowlite.runtime.memory import aligned_zeros, bindable_zeros
+from lowlite.runtime.memory import aligned_zeros, bindable_zeros, dtype_named
 from lowlite.runtime.pacing import Pacer
 from lowlite.runtime.threads import Team
 from lowlite.runtime.weights import Pack
-
-
-def _dtype(name: str) -> np.dtype:
-    if name not in np.sctypeDict:
-        import ml_dtypes  # noqa: F401, which is slow to load, and names the narrow floats
-    return np.dtype(name)
 
 
 class Code:
@@ -54,7 +48,7 @@ class Instance:
         self, code: Code, scratch: Scratch, team: Team | None = None, guard: str = ""
     ) -> None:
         def zeros(slot: Slot) -> np.ndarray:
-            return bindable_zeros(_dtype(slot.dtype), slot.shape, guard)
+            return bindable_zeros(dtype_named(slot.dtype), slot.shape, guard)
 
         self.code, artifact = code, code.artifact
         self.inputs, self.outputs = [*map(zeros, artifact.inputs)], [*map(zeros, artifact.outputs)]

@@ -3,12 +3,20 @@
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import cache
 
 import numpy as np
 
 from lowlite.errors import UnsupportedError
 from lowlite.runtime.pool import ALIGNMENT, Pool
 from lowlite.system.pages import blank_pages, protect_pages
+
+
+@cache
+def dtype_named(name: str) -> np.dtype:
+    if name not in np.sctypeDict:
+        import ml_dtypes  # noqa: F401, which is slow to load, and names the narrow floats
+    return np.dtype(name)
 
 
 def aligned_zeros(size: int, guards: Sequence[tuple[int, int]] = ()) -> np.ndarray:

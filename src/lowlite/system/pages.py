@@ -47,9 +47,6 @@ if sys.platform == "win32":
         file.seek(offset)
         return file.read(size)
 
-    def discard_pages(memory: mmap.mmap, start: int, size: int) -> None:
-        """Windows takes no such advice, and pages the memory out when it is short."""
-
     def protect_pages(address: int, size: int) -> bool:
         return False
 
@@ -93,10 +90,6 @@ else:
     def read_at(file: BinaryIO, offset: int, size: int) -> bytes:
         """The file's position is left alone, since forked processes share it."""
         return os.pread(file.fileno(), size, offset)
-
-    def discard_pages(memory: mmap.mmap, start: int, size: int) -> None:
-        """Give whole pages back to the system. Their content is lost."""
-        memory.madvise(mmap.MADV_DONTNEED, start, size)
 
     def protect_pages(address: int, size: int) -> bool:
         """Make any access end the process. False if the system refuses."""
