@@ -29,7 +29,8 @@ def where():
 def test_memory_is_flat_over_many_runs(model, runs):
     interpreter = lowlite.Interpreter(model_content=model())
     interpreter.allocate_tensors()
-    interpreter.invoke()
+    for _ in range(2500):  # which fills Python's own lists of spare tuples
+        interpreter.invoke()
     held, _ = growth_of(lambda: any(interpreter.invoke() for _ in range(runs)))
     assert held < 2**14
 

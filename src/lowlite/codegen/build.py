@@ -1,7 +1,7 @@
 """The whole back end: a static program in, an image out."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Protocol
 
 from lowlite.codegen.entry import Entry, Options, declaration
@@ -46,14 +46,22 @@ def build(
     scratch = with_guards(schedule, options.guard)
     calls = {call.spec: call for call in calls_in(schedule.steps)}
     symbols = {spec: symbol_of(spec) for spec in calls}
-    kernels = _kernel_objects(symbols, cpu, objects)
+    kernels = {name: objects.get(name) for name in symbols.values()}
+    missing = sorted((x for x in symbols if not kernels[symbols[x]]), key=_effort, reverse=True)
+    compiled = in_parallel(kernel_object, [(symbols[spec], spec, cpu) for spec in missing])
 
     addresses, packs = bind(schedule, packer)
     entry = Entry(cpu, options, symbols, addresses)
     entry.emit(schedule.steps, f"{cpu.convention} i32 @{ENTRY}")
     declarations = [*entry.declarations, *(declaration(symbols[x], calls[x]) for x in calls)]
     text = module_text(entry.functions, declarations, machine.vector_bytes)
-    image = link([object_file(text, target_machine(cpu)), *kernels], ENTRY)
+    first = object_file(text, target_machine(cpu))
+
+    for done, (position, content) in enumerate(compiled, 1):
+        name = symbols[missing[position]]
+        kernels[name] = objects[name] = content
+        _log.info("Compiling kernel %d of %d", done, len(missing))
+    image = link([first, *filter(None, kernels.values())], ENTRY)
     _log.info("Compiled %d bytes of code", len(image), extra={"is_done": True})
     return Artifact(
         image=image,
@@ -67,19 +75,6 @@ def build(
         kernels=tuple(entry.kernels) if options.profile else (),
         uses_team=entry.uses_team,
     )
-
-
-def _kernel_objects(symbols: Mapping[Spec, str], cpu: Cpu, objects: Objects) -> list[bytes]:
-    found = {name: objects.get(name) for name in symbols.values()}
-    missing = sorted(
-        (spec for spec in symbols if not found[symbols[spec]]), key=_effort, reverse=True
-    )
-    jobs = [(symbols[spec], spec, cpu) for spec in missing]
-    for done, (position, content) in enumerate(in_parallel(kernel_object, jobs), 1):
-        name = symbols[missing[position]]
-        found[name] = objects[name] = content
-        _log.info("Compiling kernel %d of %d", done, len(jobs))
-    return [content for content in found.values() if content]
 
 
 def _effort(spec: Spec) -> int:

@@ -60,12 +60,19 @@ def in_parallel(
 ) -> Iterator[tuple[int, Result]]:
     """The position of each item, with `function(item)`, in any order. All three must pickle.
 
-    Jobs begin in the order given, so the longest should come first.
+    Workers begin at once, and the caller when it asks for a result. Jobs begin in the order given,
+    so the longest should come first.
     """
     jobs: dict[Future[Result], partial[Result]] = {Future(): partial(function, x) for x in items}
     with _changed:
         _waiting.update(jobs)
         _changed.notify_all()
+    return _results(jobs, function.__module__)
+
+
+def _results(
+    jobs: dict[Future[Result], "partial[Result]"], module: str
+) -> Iterator[tuple[int, Result]]:
     taken, began, has_asked = {}, time.monotonic(), False
     try:
         for position, (future, job) in enumerate(jobs.items()):
@@ -75,7 +82,7 @@ def in_parallel(
             yield position, job()
             spent, left = time.monotonic() - began, len(jobs) - position - 1
             if not has_asked and spent * left / (position + 1) > WORTHWHILE_SECONDS:
-                start_workers([function.__module__])
+                start_workers([module])
                 has_asked = True
         for future in as_completed(taken):
             yield taken[future], jobs[future]() if future.exception() else future.result()
