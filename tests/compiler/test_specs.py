@@ -76,7 +76,7 @@ def test_a_retrained_model_compiles_no_kernel(cache, monkeypatch):
     weights = (model := lowlite.load(DIGITS)).graphs[0].operators[1].inputs[1]
     weights.data = weights.data[::-1]
     model.save("retrained.tflite")
-    monkeypatch.setattr(build, "kernel_object", None)
+    monkeypatch.setattr(build, "kernel_object", lambda job: pytest.fail(f"it compiles {job}"))
     assert lowlite.compile("retrained.tflite")(np.zeros((1, 8, 8, 1), np.int8)).shape == (1, 10)
 
 
