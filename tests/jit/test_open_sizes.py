@@ -102,6 +102,38 @@ def test_shapes_that_do_not_fit_are_refused_as_ever(builds, rng):
     assert not builds
 
 
+@pytest.mark.parametrize(("op", "other"), [("ADD", 1), ("CONCATENATION", 0)])
+def test_a_size_opens_beside_one_that_broadcasts_or_is_empty(op, other, builds, rng):
+    b = Builder()
+    operands = [b.input((1, 4), shape_signature=(-1, 4)) for _ in "xy"]
+    model = b.build(b.op(op, operands, b.tensor((1, 4))))
+
+    def run_all(sizes):
+        it = Interpreter(model)
+        for n in sizes:
+            assert_runs(it, model, noise(rng, n, 4), noise(rng, n, 4))
+        for n in sizes:
+            assert_runs(it, model, noise(rng, n, 4), noise(rng, other, 4))
+            assert_runs(it, model, noise(rng, n, 4), noise(rng, n, 4))
+
+    run_all(range(2, 9))
+    assert len(builds) == 6
+    run_all(range(20, 24))
+    assert len(builds) == 6
+
+
+def test_a_size_opens_beside_one_that_is_squeezed(builds, rng):
+    b = Builder()
+    x = b.input((2, 2), shape_signature=(-1, -1))
+    it = Interpreter(model := b.build(b.op("SQUEEZE", [x], b.tensor((2, 2)))))
+    for shape in [(3, 4), (4, 6), (5, 5), (1, 3), (1, 4), (1, 5)]:
+        assert_runs(it, model, noise(rng, *shape))
+    builds.clear()
+    for shape in [(1, 9), (7, 8), (1, 2), (1, 30)]:
+        assert_runs(it, model, noise(rng, *shape))
+    assert not builds
+
+
 def test_state_carries_over_into_open_code(cache):
     run = lowlite.compile(programs.accumulator())
     totals = [run(np.ones((rows, 3), np.float32))[0] for rows in range(2, 9)]

@@ -220,7 +220,7 @@ class Runner:
             ):
                 outcome = grown
             else:
-                outcome, may_open = self._variants.traced(self._input_shapes()), False
+                outcome, may_open = self._variants.traced(self._input_shapes(), sizes), False
             self._adopt(outcome)
             instance = None
 

@@ -3,6 +3,9 @@
 The declared shapes and the first two that run get code of their own. After that, the axes that have
 varied are open. A size that depends on data is open at once if it has a bound or grows in a loop,
 and otherwise once it has had two values. Whatever open code cannot run is traced.
+
+Shapes of the same ranks are a family, which shares open code. An open input size is never 0, and
+as 1 it is neither broadcast nor squeezed. Shapes that need that form a family of their own.
 """
 
 from __future__ import annotations
@@ -36,6 +39,11 @@ class PreparationError(ModelError, ExecutionError):
     """The operators do not fit these shapes. LiteRT raises a RuntimeError for that."""
 
 
+def _small_sizes(shapes: Shapes) -> Shapes:
+    """With 2 for any size but 0 and 1."""
+    return tuple(tuple(min(size, 2) for size in shape) for shape in shapes)
+
+
 class Variants:
     """Each method gives the first segment of a run, and compiles it if need be."""
 
@@ -46,27 +54,31 @@ class Variants:
         self._has_run_declared = False
         # For each family of shapes: the first that ran, and then each that needed more room.
         self._histories: dict[str, tuple[Shapes, ...]] = {}
+        self._set_apart: set[Shapes] = set()  # as `_small_sizes` gives them
         self._traced: set[str] = set()
         self._declined: set[tuple[Pattern, bool]] = set()
 
     def first(self, shapes: Shapes) -> Ready:
-        may_open = self._may_open_inputs(shapes)
+        may_open, kind = self._may_open_inputs(shapes), self._kind(shapes)
         if may_open and (ready := self._library.find(self._open_key(shapes))):
             assert ready.segment.sizes
             if (sizes := ready.segment.sizes.match(shapes)) is not None:
-                if ready.segment.sizes.accept(sizes):
+                if self._accepts(ready.segment.sizes, sizes, shapes):
                     return ready
                 may_open = False
         if ready := self._library.find(key := self._key(shapes)):
             return ready
         if may_open and (ready := self._open_inputs(shapes)):
             return ready
+        if self._kind(shapes) != kind:
+            return self.first(shapes)
         with self._tracer() as tracer:
             instead = cache(partial(self._open, shapes, shapes, {}))
             return tracer.start(key, shapes, self._outputs, instead)
 
-    def traced(self, shapes: Shapes) -> Ready:
-        """With no size open."""
+    def traced(self, shapes: Shapes, failed: OpenSizes) -> Ready:
+        """With no size open, in place of open code that has failed."""
+        self._note_refusal(failed, shapes)
         if ready := self._library.find(key := digest(self._key(shapes), "traced")):
             return ready
         with self._tracer() as tracer:
@@ -116,11 +128,17 @@ class Variants:
         held = sorted((key, x.dtype.str, x.shape) for key, x in self._state.arrays.items())
         return self._library.key(self._graph, self._results, held, *parts)
 
+    def _kind(self, shapes: Shapes) -> Shapes | Shape:
+        """What the shapes of a family have in common."""
+        small = _small_sizes(shapes)
+        is_apart = small in self._set_apart or any(0 in shape for shape in shapes)
+        return small if is_apart else (*map(len, shapes),)
+
     def _family(self, shapes: Shapes) -> str:
-        return self._key("ranks", [*map(len, shapes)])
+        return self._key("family", self._kind(shapes))
 
     def _open_key(self, shapes: Shapes) -> str:
-        return self._key("open", [*map(len, shapes)])
+        return self._key("open", self._kind(shapes))
 
     # The shapes that have run
 
@@ -128,7 +146,7 @@ class Variants:
         if (family := self._family(shapes)) not in self._histories:
             self._histories[family] = self._loader.cache.read(family) or ()
         history, declared = self._histories[family], self._declared
-        is_alike = self._has_run_declared and [*map(len, shapes)] == [*map(len, declared)]
+        is_alike = self._has_run_declared and self._kind(shapes) == self._kind(declared)
         return (*history, declared) if is_alike and declared not in history else history
 
     def _remember(self, shapes: Shapes) -> None:
@@ -141,6 +159,16 @@ class Variants:
             return False
         history = self._history(shapes)
         return len(history) >= SPECIALIZED and shapes not in history[:SPECIALIZED]
+
+    def _accepts(self, code: OpenSizes, sizes: Mapping[str, int], shapes: Shapes) -> bool:
+        if not (is_accepted := code.accept(sizes)):
+            self._note_refusal(code, shapes)
+        return is_accepted
+
+    def _note_refusal(self, code: OpenSizes, shapes: Shapes) -> None:
+        """Set the shapes apart if a size of 1 may be why open code cannot run them."""
+        if 1 in (code.match(shapes) or {}).values():
+            self._set_apart.add(_small_sizes(shapes))
 
     # Compiling
 
@@ -172,7 +200,7 @@ class Variants:
                 self._declined.add(attempt)
                 return None
             sizes = opened.sizes.match(shapes)
-            if sizes is None or not opened.sizes.accept(sizes):
+            if sizes is None or not self._accepts(opened.sizes, sizes, shapes):
                 return None
             key = self._key(shapes) if pattern == shapes else self._open_key(shapes)
             return tracer.record_open(key, *opened)
