@@ -51,6 +51,17 @@ def test_quantized_windows_whose_padding_depends_on_the_size(op, builds, rng):
     assert len(builds) == 3
 
 
+@pytest.mark.parametrize("scale", [0.013, 0.11])
+def test_an_exact_quantized_mean_takes_any_count(scale, builds, rng):
+    b = Builder()
+    x = b.input((1, 300), "int8", shape_signature=(-1, 300), scale=0.05, zero_point=7)
+    y = b.op("MEAN", [x, [0]], b.tensor((300,), "int8", scale=scale, zero_point=-3))
+    it = Interpreter(model := b.build(y), exact=True)
+    for rows in (5, 9, 12, 2, 3, 4, 7, 8, 31, 32, 33, 64):
+        assert_runs(it, model, rng.integers(-128, 128, (rows, 300), np.int8))
+    assert len(builds) == 3
+
+
 def test_a_placeholder_that_never_runs_does_not_count(builds, rng):
     it = Interpreter(model := programs.dense())
     it.allocate_tensors()

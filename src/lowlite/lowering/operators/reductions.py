@@ -74,19 +74,26 @@ def sum_or_mean(op: Operation, x: Operand, axes: Operand) -> ir.Value:
     total = total if overflows else op.assuming(total, most - count)
     total = op.assuming(total, count - 1) if op.exact else total
     scale = x.scale / op.output.scale
-    if not isinstance(divisor, int):
-        ir.require(not op.exact, "an exact quantized mean needs a fixed number of elements")
-        return rescale(ir.convert(total, np.float32) / divisor, scale, op.output)
-    if not op.exact:
+    if not op.exact and isinstance(divisor, int):
         return rescale(total, scale / divisor, op.output)
-    # The reference divides the multiplier, which may leave it short of its 31 bits.
-    multiplier, shift = map(int, multiplier_and_shift(scale))
-    spare = min(divisor.bit_length() - 1, 32, 31 + shift)
-    left, right = max(shift - spare, 0) % 32, max(spare - shift, 0)
-    total = ir.convert(total << left, np.int32) if left else total  # wraps, as "twice" does
-    steps = q31.scale_by(ir.convert(total, np.int64), (multiplier << spare) // divisor, -right)
+    if not op.exact:
+        return rescale(ir.convert(total, np.float32) / divisor, scale, op.output)
+    steps = _scaled_mean(total, scale, ir.constant(divisor, np.int64))
     limits = activation_limits(op.output)
     return ir.convert(ir.clamp(steps + op.output.zero_point, *limits), op.output.dtype)
+
+
+def _scaled_mean(total: ir.Value, scale: float, count: ir.Value) -> ir.Value:
+    """The reference divides the multiplier, which may leave it short of its 31 bits."""
+    multiplier, shift = map(int, multiplier_and_shift(scale))
+    spare = ir.minimum(q31.bit_length(count) - 1, min(32, 31 + shift))
+    total = ir.convert(total, np.int64)
+    if shift > 0:
+        left = ir.maximum(shift - spare, 0) & 31
+        wrapped = ir.convert(total << left, np.int32)  # as "twice" does
+        total = ir.select(left > 0, ir.convert(wrapped, np.int64), total)
+    divided = (ir.constant(multiplier, np.int64) << spare) / count
+    return q31.scale_by(total, divided, ir.minimum(shift - spare, 0))
 
 
 @lowers("REDUCE_PROD")
