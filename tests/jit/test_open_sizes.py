@@ -215,6 +215,18 @@ def test_a_size_with_no_bound_opens_at_its_second_value(op, amounts, builds, rng
         invoke(it, [noise(rng, 2, 3), np.int32(amounts(-1))])
 
 
+@pytest.mark.parametrize(("op", "filters"), [("CONV_2D", 6), ("DEPTHWISE_CONV_2D", 1)])
+def test_a_convolution_follows_run_time_paddings(op, filters, builds, rng):
+    b, steps = Builder(), {"stride_h": 2, "stride_w": 2, "padding": "SAME"}
+    x = b.op("PAD", [b.input((1, 5, 5, 4)), b.input((4, 2), "int32")], b.tensor((1, 5, 5, 4)))
+    weights, bias = noise(rng, filters, 3, 3, 4), noise(rng, max(filters, 4))
+    it = Interpreter(model := b.build(b.op(op, [x, weights, bias], b.tensor(x.shape), **steps)))
+    for n in (3, 4, 9, 1, 0, 6):
+        paddings = np.int32([[0, 0], [n, 1], [2, n // 2], [0, 0]])
+        assert_runs(it, model, noise(rng, 1, 5, 5, 4), paddings)
+    assert len(builds) == 2
+
+
 def appending(b, trips, x):
     def body(b, i, rows):
         mean = b.op("MEAN", [rows, [0]], b.tensor((1, 3)), keep_dims=True)

@@ -93,6 +93,8 @@ def _forward(op: Operation, x: Operand, weights: Operand, bias: Operand | None) 
     spans = [*map(ir.dilated, weights.shape[1:-1], dilations)]
     padding = padding_for(op["padding"], x.shape[1:-1], spans, strides)
     groups = x.shape[-1] // weights.shape[-1]
+    if not isinstance(groups, int):  # run-time paddings open the depth too, but seldom add to it
+        groups = max(ir.bounds(groups)[0], 1)
     geometry = {"strides": strides, "dilations": dilations, "padding": padding, "groups": groups}
     return _convolve(op, x, weights, bias, op["fused_activation_function"], **geometry)
 
