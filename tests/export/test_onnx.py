@@ -184,9 +184,20 @@ def test_inputs_share_a_size_only_where_the_model_lines_them_up(rng):
 def test_a_size_that_an_operator_needs_is_fixed_with_a_warning():
     b, format = Builder(), {"scale": 0.1, "zero_point": 0}
     x = b.input((1, 4), "int8", shape_signature=(-1, -1), **format)
-    model = b.build(b.op("MEAN", [x, [1]], b.tensor((1,), "int8", **format)))
-    with pytest.warns(UserWarning, match=r"\[batch, 4\]. node 0 \(MEAN\)"):
+    model = b.build(b.op("REDUCE_PROD", [x, [1]], b.tensor((1,), "int8", **format)))
+    with pytest.warns(UserWarning, match=r"\[batch, 4\]. node 0 \(REDUCE_PROD\)"):
         assert sizes(lowlite.to_onnx(model, exact=True).graph.input) == [["batch", 4]]
+
+
+@pytest.mark.parametrize("scale", [0.013, 0.11])
+@pytest.mark.parametrize("count", [1, 3, 8, 33])
+def test_an_exact_quantized_mean_keeps_its_count_open(count, scale, rng):
+    b = Builder()
+    x = b.input((1, 4), "int8", shape_signature=(-1, -1), scale=0.05, zero_point=7)
+    model = b.build(b.op("MEAN", [x, [1]], b.tensor((1,), "int8", scale=scale, zero_point=-3)))
+    inputs = [rng.integers(-128, 128, (200, count), np.int8)]
+    exported = assert_exports(model, inputs, exact=True, steps=0)
+    assert sizes(exported.graph.input) == [["batch", "input0_axis1"]]
 
 
 def test_state_trails_and_has_its_first_value_as_a_default(rng):
