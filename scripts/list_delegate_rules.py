@@ -21,15 +21,21 @@ lowlite check model.tflite --target gpu
 
 - A delegate accepts a node only if it meets the rules for its operator, and those marked "All".
 - An operator that is not listed is refused.
-- A *warning* describes a node that is accepted, but then fails or gives wrong results.
+- A rule marked *Or it fails* is one that the delegate does not test. It accepts a node that breaks
+  the rule, and then the whole delegate fails.
+- A *warning* describes a node that is accepted, but then gives wrong results.
 - A *note* describes something that depends on the device.
-- "Inputs are (uint8/int8, int32)" gives the allowed types of each input, in order.
+- "Inputs of types (uint8/int8, int32)" gives the allowed types of each input, in order.
 """
+LABELS = ("", "*Or it fails:* ", "*Warning:* ", "*Note:* ")
+
+
+def label(rule: Rule) -> str:
+    return LABELS[1 if rule.fails else {"refusal": 0, "warning": 2, "note": 3}[rule.kind]]
 
 
 def describe(rules: list[Rule]) -> list[str]:
-    labels = {"refusal": "", "warning": "*Warning:* ", "note": "*Note:* "}
-    texts = [labels[kind] + rule.text for kind in labels for rule in rules if rule.kind == kind]
+    texts = [start + rule.text for start in LABELS for rule in rules if label(rule) == start]
     return [text.replace("|", "\\|").replace("<", "&lt;") for text in dict.fromkeys(texts)]
 
 

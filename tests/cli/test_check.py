@@ -48,7 +48,7 @@ def test_the_summary_leads_with_the_share_and_the_costliest_cause(command):
         "        0      1          25.0%  8 B  16 B           2",
         "",
         "Why nodes stay on the CPU:",
-        "- On npu, a layer has at most 4 units",
+        "- Npu needs at most 4 units",
         "    1 FULLY_CONNECTED (node 3); 75.0% of the multiply-adds",
         "    in node 3, it has 6",
         "- CUSTOM:[red]\\x1b[2J is not supported on npu",

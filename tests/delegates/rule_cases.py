@@ -111,9 +111,8 @@ def rules_never_broken(target, models):
     missing = {rule.text for rule in every if rule.kind != "note"}
     for model in models:
         node = GraphView(model, 0, target).nodes[0]
-        causes = [finding.cause.lower() for finding in (*node.refusals, *node.remarks)]
+        causes = [finding.cause for finding in (*node.refusals, *node.remarks)]
         for rule in (*target.general_rules, *target.operators.get(node.name, ())):
-            text = rule.text.lower().replace("`", "").removesuffix(".")
-            if any(cause.endswith(text) for cause in causes):
+            if rule.cause(target.title) in causes:
                 missing.discard(rule.text)
     return missing

@@ -151,5 +151,5 @@ def test_a_node_that_fails_the_delegates_own_test_is_not_delegated():
         (True, True),
         (True, False),
     ]
-    assert report.nodes[1].reasons == report.nodes[1].warnings != ()
+    assert "rank 5" in report.nodes[1].reasons[0]
     assert [cause.kind for cause in report.causes] == ["refusal"]

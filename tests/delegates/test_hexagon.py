@@ -80,10 +80,10 @@ def test_one_input_channel_may_be_multiplied():
 def test_every_violation_is_reported_with_its_value_and_limit():
     case = CONV.but(stride_w=4, version=6, fused_activation_function="TANH")
     assert set(case.verdict("hexagon").reasons) == {
-        "stride_w is 4; on Hexagon, stride_h and stride_w are at most 3",
-        "the operator version is 6; on Hexagon, the operator version is at most 3",
-        "the fused activation is TANH; on Hexagon, "
-        "the fused activation is NONE, RELU, RELU6 or RELU_N1_TO_1",
+        "stride_w is 4, but Hexagon needs stride_h and stride_w to be at most 3",
+        "the operator version is 6, but Hexagon needs the operator version to be at most 3",
+        "the fused activation is TANH, but Hexagon needs "
+        "the fused activation to be NONE, RELU, RELU6 or RELU_N1_TO_1",
     }
 
 

@@ -92,9 +92,9 @@ def test_each_limit_has_its_reason():
     model = chain(*["ABS", "NEG", "ABS", "ABS", "NEG", "ABS", "ABS", "ABS"])
     nodes = lowlite.check(model, taking("ABS", max_partitions=1, min_nodes=2)).nodes
     assert nodes[0].reasons == (
-        "its partition has 1 node; on npu, a partition has at least 2 nodes",
+        "its partition has 1 node, but npu needs at least 2 nodes in a partition",
     )
-    assert "only the largest partition is delegated" in nodes[2].reasons[0]
+    assert "takes only the largest partition" in nodes[2].reasons[0]
     assert [node.partition for node in nodes] == [None] * 5 + [0] * 3
 
 

@@ -42,26 +42,26 @@ def stride_fits(node, limit):
         (
             stride_fits(limit=4),
             stride_fits(limit=3),
-            "stride_h is 4; on npu, strides are at most 3",
+            "stride_h is 4, but npu requires that strides are at most 3",
         ),
-        (c.rank(4), c.rank(3), "output 0 has rank 4; on npu, inputs and outputs have rank at most"),
-        (c.version(3), c.version(2), "is 3; on npu, the operator version is at most 2"),
-        (c.version(3, 3), c.version(4, 4), "is 3; on npu, the operator version is 4"),
+        (c.rank(4), c.rank(3), "output 0 has rank 4, but npu needs inputs and outputs of rank at"),
+        (c.version(3), c.version(2), "is 3, but npu needs the operator version to be at most 2"),
+        (c.version(3, 3), c.version(4, 4), "is 3, but npu needs the operator version to be 4"),
         (
             c.constant(1, 2, 3),
             c.constant(0),
-            "input 0 is set at run time; on npu, input 0 is const",
+            "input 0 is set at run time, but npu needs input 0 to be constant",
         ),
-        (c.activation("TANH"), c.activation("NONE RELU"), "TANH; on npu, the fused activation is"),
-        (c.input_count(2, 3), c.input_count(1, 2), "is 3; on npu, the number of inputs is 1 or 2"),
+        (c.activation("TANH"), c.activation("NONE RELU"), "TANH, but npu needs the fused act"),
+        (c.input_count(2, 3), c.input_count(1, 2), "is 3, but npu needs 1 or 2 inputs"),
         (c.output_count(1), c.output_count(2), "the number of outputs is 1"),
-        (c.input_types("FLOAT32"), c.input_types("INT8", 1), "input 1 is float32; on npu, input 1"),
-        (c.output_types("FLOAT32"), c.output_types("INT8 UINT8"), "outputs are int8 or uint8"),
-        (c.option("stride_h", 4), c.option("stride_h", 1, 2), "4; on npu, stride_h is 1 or 2"),
+        (c.input_types("FLOAT32"), c.input_types("INT8", 1), "input 1 is float32, but npu needs"),
+        (c.output_types("FLOAT32"), c.output_types("INT8 UINT8"), "output to be int8 or uint8"),
+        (c.option("stride_h", 4), c.option("stride_h", 1, 2), "needs stride_h to be 1 or 2"),
         (
             c.inputs("FLOAT32", "FLOAT32", "INT32", "INT32", optional=1),
             c.inputs("FLOAT32", "INT8 UINT8"),
-            "inputs is 3, input 1 is float32; on npu, inputs are (float32, int8/uint8)",
+            "inputs is 3, input 1 is float32, but npu needs inputs of types (float32, int8/uint8)",
         ),
     ],
 )
@@ -116,7 +116,7 @@ def test_a_rule_that_trips_refuses_the_node():
             yield "it has not"
 
     (reason,) = verdict(convolution(), bias_is_flat).reasons
-    assert reason.startswith("cannot test that the bias has rank 1")
+    assert reason.startswith("a rule cannot be tested (the bias has rank 1")
     (reason,) = verdict(convolution(), bias_is_flat, c.input_count(4)).reasons
     assert reason.startswith("the number of inputs is 3")
 

@@ -70,8 +70,8 @@ def test_any_scales(op, exponents):
 def test_a_node_gives_every_violation_with_its_value_and_limit():
     inputs = [x(2, 4, dtype="int16"), x(1, dtype="int32", scale=None)]
     assert node("MEAN", inputs, x(4)).verdict("xnnpack").reasons == (
-        "input 0 is int16; on XNNPACK, input 0 is float32, float16, int8 or uint8",
-        "input 1 is set at run time; on XNNPACK, input 1 is constant",
+        "input 0 is int16, but XNNPACK needs input 0 to be float32, float16, int8 or uint8",
+        "input 1 is set at run time, but XNNPACK needs input 1 to be constant",
     )
 
 

@@ -82,7 +82,7 @@ def test_a_target_of_your_own():
     x, weights = b.input((1, 4, 4, 1)), np.ones((1, 1, 1, 1), np.float32)
     model = b.build(b.op("CONV_2D", [x, weights], b.tensor((1, 2, 4, 1)), stride_h=2))
     reasons = lowlite.check(model, target).nodes[0].reasons
-    assert "stride_h is 2; on the NPU, strides are at most 1" in reasons
+    assert "stride_h is 2, but the NPU needs strides of at most 1" in reasons
 
 
 def test_export_to_relax():

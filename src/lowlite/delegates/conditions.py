@@ -14,8 +14,12 @@ from lowlite.model import Tensor
 from lowlite.model.format.schema import ENUMS
 
 
-def _rule(test: Test, text: str, **limits: object) -> Rule:
-    return Rule(test, "refusal", text.replace("{", "{{").replace("}", "}}"), limits)
+def _needs(test: Test, what: str, **limits: object) -> Rule:
+    return Rule(test, "refusal", f"Needs {what}.".replace("{", "{{").replace("}", "}}"), limits)
+
+
+def _several(number: object, noun: str) -> str:
+    return f"{number} {noun}{'s' * (str(number) != '1')}"
 
 
 def _members(enum: str, listed: Names) -> tuple[str, ...]:
@@ -28,8 +32,8 @@ def _members(enum: str, listed: Names) -> tuple[str, ...]:
 
 def _subject(side: str, positions: tuple[int, ...]) -> str:
     if len(positions) == 1:
-        return f"{side.capitalize()} {positions[0]} is"
-    return f"{side.capitalize()}s {either(positions, 'and') + ' ' if positions else ''}are"
+        return f"{side} {positions[0]}"
+    return f"{side}s {either(positions, 'and')}" if positions else f"every {side}"
 
 
 def selected(node: Node, side: str, positions: tuple[int, ...]) -> Iterator[tuple[str, Tensor]]:
@@ -120,13 +124,13 @@ def _bounded(node: Node, options: tuple[str, ...], least: float, most: float) ->
 
 def _rank_rule(side: str, least: int, most: int, positions: tuple[int, ...]) -> Rule:
     span = most if least == most else f"{least} to {most}"
-    text = f"{_subject(side, positions)} of rank {span}."
-    return _rule(_ranked, text, side=side, least=least, most=most, positions=positions)
+    text = f"{_subject(side, positions)} to have rank {span}"
+    return _needs(_ranked, text, side=side, least=least, most=most, positions=positions)
 
 
 def _type_rule(side: str, types: tuple[str, ...], positions: tuple[int, ...]) -> Rule:
-    text = f"{_subject(side, positions)} {either(types).lower()}."
-    return _rule(_typed, text, side=side, types=types, positions=positions)
+    text = f"{_subject(side, positions)} to be {either(types).lower()}"
+    return _needs(_typed, text, side=side, types=types, positions=positions)
 
 
 def labelled(node: Node, *positions: int) -> list[tuple[str, Tensor]]:
@@ -141,13 +145,13 @@ def stored_values(tensor: Tensor | None) -> list[Any]:
 
 
 def at_least(count: int, side: str = "input") -> Rule:
-    return _rule(_fewest, f"The number of {side}s is at least {count}.", side=side, least=count)
+    return _needs(_fewest, f"at least {_several(count, side)}", side=side, least=count)
 
 
 def same_type(*positions: int) -> Rule:
     """The inputs at the positions (with none, all) and the outputs have one type."""
-    text = f"{_subject('input', positions)} of the output's type."
-    return _rule(_alike, text, positions=positions)
+    text = f"{_subject('input', positions)} to have the output's type"
+    return _needs(_alike, text, positions=positions)
 
 
 def input_rank(least: int, most: int, *positions: int) -> Rule:
@@ -164,17 +168,17 @@ def bounded(options: Names, least: float = -math.inf, most: float = math.inf) ->
     limits = (("at least", least), ("at most", most))
     span = " and ".join(f"{word} {limit}" for word, limit in limits if math.isfinite(limit))
     subject = either([f"`{name}`" for name in listed], "and")
-    text = f"{subject} {'are' if len(listed) > 1 else 'is'} {span}."
-    return _rule(_bounded, text, options=listed, least=least, most=most)
+    text = f"{subject} to be {span}"
+    return _needs(_bounded, text, options=listed, least=least, most=most)
 
 
 def input_count(*counts: int) -> Rule:
-    return _rule(_count, f"The number of inputs is {either(counts)}.", side="input", counts=counts)
+    return _needs(_count, _several(either(counts), "input"), side="input", counts=counts)
 
 
 def output_count(*counts: int) -> Rule:
-    text = f"The number of outputs is {either(counts)}."
-    return _rule(_count, text, side="output", counts=counts)
+    text = _several(either(counts), "output")
+    return _needs(_count, text, side="output", counts=counts)
 
 
 def inputs(*types: Names, optional: int = 0) -> Rule:
@@ -182,7 +186,9 @@ def inputs(*types: Names, optional: int = 0) -> Rule:
     allowed = tuple(_members("TensorType", each) for each in types)
     shown = ["/".join(each).lower() for each in allowed]
     shown[len(shown) - optional :] = [f"optional {each}" for each in shown[len(shown) - optional :]]
-    return _rule(_signature, f"Inputs are ({', '.join(shown)}).", types=allowed, optional=optional)
+    return _needs(
+        _signature, f"inputs of types ({', '.join(shown)})", types=allowed, optional=optional
+    )
 
 
 def input_types(types: Names, *positions: int) -> Rule:
@@ -196,23 +202,23 @@ def output_types(types: Names, *positions: int) -> Rule:
 
 def constant(*positions: int) -> Rule:
     """The inputs are stored in the file. The result of another node never counts."""
-    return _rule(_constant, f"{_subject('input', positions)} constant.", positions=positions)
+    return _needs(_constant, f"{_subject('input', positions)} to be constant", positions=positions)
 
 
 def rank(most: int) -> Rule:
-    return _rule(_rank, f"Inputs and outputs have rank at most {most}.", most=most)
+    return _needs(_rank, f"inputs and outputs of rank at most {most}", most=most)
 
 
 def option(name: str, *allowed: object) -> Rule:
-    return _rule(_option, f"`{name}` is {either(allowed)}.", name=name, allowed=allowed)
+    return _needs(_option, f"`{name}` to be {either(allowed)}", name=name, allowed=allowed)
 
 
 def activation(allowed: Names) -> Rule:
     members = _members("ActivationFunctionType", allowed)
-    return _rule(_activation, f"The fused activation is {either(members)}.", allowed=members)
+    return _needs(_activation, f"the fused activation to be {either(members)}", allowed=members)
 
 
 def version(most: int, least: int = 0) -> Rule:
     """Of the number stored in the file, which is what a delegate sees."""
     span = most if least == most else f"{least} to {most}" if least > 1 else f"at most {most}"
-    return _rule(_version, f"The operator version is {span}.", least=least, most=most)
+    return _needs(_version, f"the operator version to be {span}", least=least, most=most)

@@ -10,7 +10,7 @@ from functools import cached_property
 from typing import Any
 
 from lowlite.delegates.dynamic import Allocations, Allocator
-from lowlite.delegates.rules import Kind, Rule, Target
+from lowlite.delegates.rules import Kind, Rule, Target, clause
 from lowlite.errors import InputError
 from lowlite.model import Model, Operator, Tensor
 from lowlite.model.format.options import complete_options
@@ -27,9 +27,11 @@ class Finding:
     cause: str
     found: str = ""
     evicts: bool = False
+    fails: bool = False
 
     def __str__(self) -> str:
-        return f"{self.found}; {self.cause}" if self.found else self.cause
+        joint = ", but " if self.kind == "refusal" or self.fails else "; "
+        return f"{self.found}{joint}{self.cause}" if self.found else self.cause
 
 
 class Node:
@@ -88,7 +90,7 @@ class Node:
         if self._own_rules is None:
             return (Finding("refusal", f"{self.name} is not supported on {title}"), *found)
         if failure and not found:
-            return (Finding("refusal", f"the node is malformed for {title}", failure),)
+            return (Finding("refusal", f"{title} needs a well-formed node", failure),)
         return found
 
     @cached_property
@@ -120,7 +122,7 @@ class Node:
             try:
                 found.extend(map(str, rule.findings(self)))
             except MALFORMED as error:
-                failure = failure or f"cannot test that {_clause(rule.text)} ({error!r})"
+                failure = failure or f"a rule cannot be tested ({clause(rule.text)}: {error!r})"
                 if kind != "refusal" and not rule.is_builtin:
                     found.append(f"the rule raised {error!r}")
             except Exception as error:
@@ -129,21 +131,14 @@ class Node:
                 name = f"Rule {rule.test.__name__} of {target.name}"
                 raise InputError(f"{name} fails at {self.op} with {error!r}.") from error
             if found:
-                cause = f"on {target.title}, {_clause(rule.text)}"
-                findings.append(Finding(kind, cause, ", ".join(dict.fromkeys(found)), rule.evicts))
+                cause, actual = rule.cause(target.title), ", ".join(dict.fromkeys(found))
+                findings.append(Finding(kind, cause, actual, rule.evicts, rule.fails))
         return tuple(dict.fromkeys(findings)), failure
 
 
 def quoted(tensor: Tensor) -> str:
     """Converters join the names of all that they fuse, which can run to thousands of letters."""
     return repr(tensor.name[:100]) + "..." * (len(tensor.name) > 100)
-
-
-def _clause(sentence: str) -> str:
-    """The sentence as the second half of another. A name in capitals keeps them."""
-    first = sentence.partition(" ")[0]
-    start = first.lower() if first.istitle() and "_" not in first else first
-    return (start + sentence[len(first) :]).removesuffix(".").replace("`", "")
 
 
 class GraphView:

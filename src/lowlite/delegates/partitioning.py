@@ -62,10 +62,10 @@ def _keep_largest(graph: GraphView, preview: list[list[int]], split: Split) -> s
     for place, subset in enumerate(sorted(preview, key=len, reverse=True)):
         found = f"its partition has {len(subset)} node{'s' * (len(subset) > 1)}"
         if len(subset) < least:
-            split.leave(subset, f"on {title}, a partition has at least {least} nodes", found)
+            split.leave(subset, f"{title} needs at least {least} nodes in a partition", found)
         elif most is not None and place >= most:
-            largest = "largest partition is" if most == 1 else f"{most} largest partitions are"
-            split.leave(subset, f"on {title}, only the {largest} delegated", found)
+            largest = "largest partition" if most == 1 else f"{most} largest partitions"
+            split.leave(subset, f"{title} takes only the {largest}", found)
         else:
             kept.update(subset)
     return kept

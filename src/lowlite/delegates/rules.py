@@ -10,16 +10,22 @@ finds, with the actual value. A target lists the operators it takes and the rule
 
     @npu.rule("CONV_2D", limit=3)
     def stride_fits(node, limit):
-        '''Strides are at most {limit}.'''
+        '''Needs strides of at most {limit}.'''
         for name in ("stride_h", "stride_w"):
             if node.options[name] > limit:
                 yield f"{name} is {node.options[name]}"
 
-The reason then reads "stride_h is 4; on the NPU, strides are at most 3". `@npu.warning` declares
-"accepted, but will fail or be wrong" and `@npu.note` "only the device can decide"; these run on
-accepted nodes alone, and their docstrings state the consequence. The free decorators `@rule`,
-`@warning` and `@note` make a rule for several rows or targets, and calling one sets its limits:
-`npu.takes("MAX_POOL_2D", stride_fits(limit=2))`.
+The reason then reads "stride_h is 4, but the NPU needs strides of at most 3". A docstring that does
+not start with "Needs" is taken as a whole sentence: "..., but the NPU requires that strides fit".
+
+Three more kinds of rule run on accepted nodes alone:
+
+- `@npu.failure`: the node makes the whole delegate fail. Its docstring is a requirement too.
+- `@npu.warning`: the node gives wrong results. Its docstring states the consequence.
+- `@npu.note`: only the device can decide.
+
+The free decorators `@rule`, `@failure`, `@warning` and `@note` make a rule for several rows or
+targets, and calling one sets its limits: `npu.takes("MAX_POOL_2D", stride_fits(limit=2))`.
 
 A rule may assume a well-formed node. If it trips over a missing input or axis, the node is refused.
 """
@@ -52,6 +58,13 @@ def either(choices: Iterable[object], word: str = "or") -> str:
     return f"{', '.join(most)} {word} {last}" if most else last
 
 
+def clause(sentence: str) -> str:
+    """The sentence as the second half of another. A name in capitals keeps them."""
+    first = sentence.partition(" ")[0]
+    start = first.lower() if first.istitle() and "_" not in first else first
+    return (start + sentence[len(first) :]).removesuffix(".").replace("`", "")
+
+
 @dataclass(frozen=True, eq=False)
 class Rule:
     test: Test
@@ -59,6 +72,7 @@ class Rule:
     template: str
     limits: Mapping[str, Any] = field(default_factory=dict)
     evicts: bool = False  # a warning that the node is accepted, and then left on the CPU after all
+    fails: bool = False  # a warning that the whole delegate fails if it is given the node
 
     def __call__(self, **limits: Any) -> "Rule":
         return replace(self, limits={**self.limits, **limits})
@@ -76,6 +90,18 @@ class Rule:
                 f"The docstring of rule {self.test.__name__} does not fit its limits ({error!r}). "
                 "Give each {name} in it a value, and double any other brace."
             ) from None
+
+    @property
+    def is_requirement(self) -> bool:
+        return self.kind == "refusal" or self.fails
+
+    def cause(self, title: str) -> str:
+        """The rule as a clause that names the target: "the GPU needs strides of at most 3"."""
+        said = clause(self.text)
+        if not self.is_requirement:
+            return f"on {title}, {said}"
+        need = f"{title} {said}" if said.startswith("needs ") else f"{title} requires that {said}"
+        return f"{need}, or the whole delegate fails" if self.fails else need
 
     @property
     def is_builtin(self) -> bool:
@@ -103,6 +129,10 @@ def _declarer(kind: Kind) -> Callable[[Test], Rule]:
 rule, warning, note = _declarer("refusal"), _declarer("warning"), _declarer("note")
 
 
+def failure(test: Test) -> Rule:
+    return replace(warning(test), fails=True)
+
+
 def evicting(test: Test) -> Rule:
     return replace(warning(test), evicts=True)
 
@@ -112,7 +142,7 @@ class Target:
     """A delegate: the nodes it accepts, and how it has them partitioned."""
 
     name: str
-    title: str = ""  # as in "on Hexagon, strides are at most 3"
+    title: str = ""  # as in "Hexagon needs strides of at most 3"
     revision: str = ""  # the upstream source that the rules model
     verified: str = ""  # how far, and against what
     max_partitions: int | None = None  # the largest ones are kept
@@ -168,18 +198,22 @@ class Target:
 
     def rule(self, *operators: Names, **limits: Any) -> Callable[[Test], Rule]:
         """Declare a rule for the operators, which become supported; with none, for every node."""
-        return self._attacher("refusal", operators, limits)
+        return self._attacher(rule, operators, limits)
+
+    def failure(self, *operators: Names, **limits: Any) -> Callable[[Test], Rule]:
+        """Declare a requirement that the delegate does not test, and without which it fails."""
+        return self._attacher(failure, operators, limits)
 
     def warning(self, *operators: Names, **limits: Any) -> Callable[[Test], Rule]:
-        """Declare a way in which an accepted node will fail or be wrong."""
-        return self._attacher("warning", operators, limits)
+        """Declare a way in which an accepted node gives wrong results."""
+        return self._attacher(warning, operators, limits)
 
     def note(self, *operators: Names, **limits: Any) -> Callable[[Test], Rule]:
         """Declare something about an accepted node that only the device can decide."""
-        return self._attacher("note", operators, limits)
+        return self._attacher(note, operators, limits)
 
     def _attacher(
-        self, kind: Kind, operators: tuple[Names, ...], limits: dict[str, Any]
+        self, declare: Callable[[Test], Rule], operators: tuple[Names, ...], limits: dict[str, Any]
     ) -> Callable[[Test], Rule]:
         if any(map(callable, operators)):
             raise InputError('Call the decorator, as in @target.rule("ADD") or @target.rule().')
@@ -187,7 +221,7 @@ class Target:
         def attach(test: Test) -> Rule:
             if not inspect.isgeneratorfunction(test):
                 raise InputError(f"Rule {test.__name__} must yield a text for each violation.")
-            declared = _declarer(kind)(test)(**limits)
+            declared = declare(test)(**limits)
             for group in operators:
                 self.takes(group, declared)
             if not operators:
