@@ -50,6 +50,8 @@ class Cpu:
     instruction_set: str
     # Of calls between generated code and the system. Within an image, all are those of `triple`.
     convention: str = "ccc"
+    # An older CPU that `features` adds to instead, so that `name` implies only how to tune.
+    baseline: str = ""
 
 
 def is_arm(triple: str) -> bool:

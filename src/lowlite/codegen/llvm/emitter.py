@@ -365,12 +365,14 @@ class Emitter:
         return Pointer(self._define(f"inttoptr {address} to ptr", depth), depth)
 
 
-def module_text(functions: Iterable[str], declarations: Iterable[str], vector_bytes: int) -> str:
+def module_text(
+    functions: Iterable[str], declarations: Iterable[str], vector_bytes: int, tune_for: str = ""
+) -> str:
     """Windows has no red zone, and grows a stack only a page at a time."""
-    bits = 8 * vector_bytes
+    bits, tuning = 8 * vector_bytes, tune_for and f'"tune-cpu"="{tune_for}" '
     attributes = (
         f'attributes #0 = {{ noinline nounwind "no-builtins" "no-jump-tables"="true" '
-        'noredzone "probe-stack"="inline-asm" '
+        f'noredzone "probe-stack"="inline-asm" {tuning}'
         f'"min-legal-vector-width"="{bits}" "prefer-vector-width"="{bits}" }}'
     )
     return "\n".join([*functions, *declarations, attributes])

@@ -31,7 +31,7 @@ def target_machine(target: Cpu) -> llvm.TargetMachine:
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
     return llvm.Target.from_triple(target.triple).create_target_machine(
-        target.name, target.features, opt=2, reloc="pic", codemodel="small"
+        target.baseline or target.name, target.features, opt=2, reloc="pic", codemodel="small"
     )
 
 
