@@ -68,9 +68,9 @@ def test_without_a_target_all_are_compared(command, digits):
     reports = command("check", digits, "--json", "--backends", "CpuAcc,CpuRef").json["targets"]
     assert [report["target"] for report in reports] == list(TARGETS)
     assert all(report["revision"] and report["verified"] for report in reports)
-    rows = command("check", digits).out.splitlines()[3:9]
+    rows = command("check", digits).out.splitlines()[3 : 3 + len(TARGETS)]
     assert [row.split()[0] for row in rows] == list(TARGETS)
-    assert all(name in command("check", "--help").out.replace("\n", "") for name in TARGETS)
+    assert all(name in "".join(command("check", "--help").out.split()) for name in TARGETS)
 
 
 def test_strict(command):
@@ -95,7 +95,7 @@ def test_a_model_without_nodes(command):
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
-        (["--target", "tpu"], "Choose hexagon, hexagon-2026, armnn, ynnpack, xnnpack or gpu"),
+        (["--target", "tpu"], "Choose hexagon, hexagon-2026, armnn, ynnpack, xnnpack, gpu"),
         (["--target", "absent.py"], "Cannot run absent.py"),
         (["--target", "blank.py"], "must set the variable `target`"),
         (["--target", "gpu", "--backends", "CpuAcc"], "gpu has no backend"),

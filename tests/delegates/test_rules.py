@@ -185,7 +185,7 @@ def test_custom_operators_are_taken_by_name():
 @pytest.mark.parametrize(
     ("mistake", "message"),
     [
-        (lambda: find_target("tpu"), "hexagon, hexagon-2026, armnn, ynnpack, xnnpack or gpu"),
+        (lambda: find_target("tpu"), "hexagon, hexagon-2026, armnn, ynnpack, xnnpack, gpu"),
         (lambda: Target("npu").takes("CONV2D"), "no operator 'CONV2D'"),
         (lambda: Target("npu", max_partitions=0), "at least 1"),
         (lambda: stride_fits.text, "stride_fits does not fit its limits"),

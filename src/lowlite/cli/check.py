@@ -32,7 +32,8 @@ def check(
         str | None,
         Option(
             metavar="NAME",
-            help="The delegate: hexagon, hexagon-2026, armnn, ynnpack, xnnpack or gpu. "
+            help="The delegate: hexagon, hexagon-2026, armnn, ynnpack, xnnpack, gpu, ethos-u55, "
+            "ethos-u65, ethos-u85 or tflite-micro. "
             "A .py file can define your own. Default: compare them all.",
         ),
     ] = None,

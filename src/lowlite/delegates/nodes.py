@@ -83,8 +83,12 @@ class Node:
         """The verdict. A rule may ask for that of another node, such as a consumer."""
         return not self.refusals
 
-    @cached_property
+    @property
     def refusals(self) -> tuple[Finding, ...]:
+        return () if not self.violations or self.index in self.graph.removed else self.violations
+
+    @cached_property
+    def violations(self) -> tuple[Finding, ...]:
         title = self.graph.target.title
         found, failure = self._apply("refusal")
         if self._own_rules is None:
@@ -95,8 +99,9 @@ class Node:
 
     @cached_property
     def remarks(self) -> tuple[Finding, ...]:
-        """The warnings and notes of an accepted node."""
-        return self._apply("warning")[0] + self._apply("note")[0] if self.accepted else ()
+        """The warnings and notes of an accepted node, or of any that a compiler reads."""
+        is_read = self.accepted or self.graph.target.reads_refused
+        return self._apply("warning")[0] + self._apply("note")[0] if is_read else ()
 
     @property
     def is_warned(self) -> bool:
@@ -180,6 +185,10 @@ class GraphView:
     def is_prepared(self, tensor: Tensor) -> bool:
         """Whether LiteRT computes the tensor once, when it allocates, as it does for SHAPE."""
         return tensor in self.allocations.prepared
+
+    @cached_property
+    def removed(self) -> set[int]:
+        return self.target.removes(self) if self.target.removes else set()
 
     @cached_property
     def allocations(self) -> Allocations:

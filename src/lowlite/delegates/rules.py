@@ -40,7 +40,7 @@ from lowlite.errors import InputError
 from lowlite.model.format.schema import ENUMS
 
 if TYPE_CHECKING:
-    from lowlite.delegates.nodes import Node
+    from lowlite.delegates.nodes import GraphView, Node
 
 Kind: TypeAlias = Literal["refusal", "warning", "note"]
 Test: TypeAlias = Callable[..., Iterable[str]]
@@ -150,6 +150,10 @@ class Target:
     static_only: bool = False  # one dynamic tensor refuses its whole subgraph
     # Float16 weights are read in place; their DEQUANTIZE is delegated only with the whole graph.
     reads_float16: bool = False
+    reads_refused: bool = False  # a compiler parses the whole file, so a refused node can fail it
+    falls_back: bool = True  # a refused node runs on the CPU; if not, the model cannot run at all
+    # The indices of the nodes that a compiler removes. They count as accepted, whatever they are.
+    removes: Callable[["GraphView"], set[int]] | None = field(default=None, repr=False)
     backends: tuple[str, ...] = ()  # in order of preference; rules read `node.backends`
     known_backends: tuple[str, ...] = ()
     general_rules: list[Rule] = field(default_factory=list, repr=False)

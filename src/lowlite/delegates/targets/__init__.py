@@ -13,6 +13,10 @@ TARGETS = {
     "ynnpack": ("ynnpack", "ynnpack"),
     "xnnpack": ("xnnpack", "xnnpack"),
     "gpu": ("gpu", "gpu"),
+    "ethos-u55": ("ethos", "ethos_u55"),
+    "ethos-u65": ("ethos", "ethos_u65"),
+    "ethos-u85": ("ethos", "ethos_u85"),
+    "tflite-micro": ("micro", "micro"),
 }
 
 

@@ -1,0 +1,101 @@
+"""What makes Vela reject the whole file, or crash, even in a node that would stay on the CPU."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+
+from lowlite.delegates import conditions as c
+from lowlite.delegates.nodes import Node
+from lowlite.delegates.rules import Rule, Target, failure
+from lowlite.delegates.targets.ethos import operands as o
+
+
+def fatal(condition: Rule) -> Rule:
+    return replace(condition, kind="warning", fails=True)
+
+
+@failure
+def whole_bytes(node: Node) -> Iterator[str]:
+    """Needs constants with elements of at least 8 bits."""
+    for label, tensor in c.selected(node, "input", ()):
+        if tensor.is_constant and tensor.type in ("INT2", "INT4", "UINT4"):
+            yield f"{label} is {tensor.type.lower()}"
+
+
+@failure
+def constant_axes(node: Node) -> Iterator[str]:
+    """Needs the axes of a reduction to be constant."""
+    if node.op == "ARG_MAX" or "keep_dims" in node.options:
+        yield from c.constant(1).findings(node)
+
+
+@failure
+def true_multiplier(node: Node) -> Iterator[str]:
+    """Needs `depth_multiplier` to agree with the shapes."""
+    multiplier = node.options["depth_multiplier"]
+    before, after = node.inputs[0].shape[-1], node.output.shape[-1]
+    if before * multiplier != after:
+        yield f"depth_multiplier is {multiplier} from {before} channels to {after}"
+
+
+@failure
+def keeps_scale(node: Node) -> Iterator[str]:
+    """Needs the output to have the input's scale."""
+    before, after = o.scales(node.inputs[0]), o.scales(node.output)
+    if before and after and before[0] != after[0]:
+        yield f"the scale goes from {before[0]:.6g} to {after[0]:.6g}"
+
+
+@failure
+def keeps_size(node: Node) -> Iterator[str]:
+    """Needs the stored shapes of the input and the output to have one size."""
+    ends = node.inputs[0], node.output
+    before, after = (math.prod(end.shape) for end in ends)
+    if before != after and not any(-1 in (end.shape_signature or ())[1:] for end in ends):
+        yield f"{before} elements become {after}"
+
+
+@failure
+def parts_agree(node: Node) -> Iterator[str]:
+    """Needs the stored shapes of the inputs and the output to differ only along the axis."""
+    whole = node.output.shape
+    axis = node.options["axis"] % len(whole)
+    for label, part in c.selected(node, "input", ()):
+        if part.shape[:axis] + part.shape[axis + 1 :] != whole[:axis] + whole[axis + 1 :]:
+            yield f"{label} has shape {list(part.shape)} and the output {list(whole)}"
+
+
+@failure
+def constant_paddings(node: Node) -> Iterator[str]:
+    """Needs constant paddings where the output's shape is static."""
+    if -1 not in (node.output.shape_signature or ())[1:]:
+        yield from c.constant(1).findings(node)
+
+
+@failure
+def five_intermediates(node: Node) -> Iterator[str]:
+    """Needs 5 intermediate tensors."""
+    if (count := len(node.operator.intermediates)) != 5:
+        yield f"the number of intermediates is {count}"
+
+
+def add_to(npu: Target) -> None:
+    npu.require(whole_bytes, constant_axes)
+    npu.takes("ARG_MAX HARD_SWISH", fatal(c.input_types("INT8 UINT8", 0)))
+    npu.takes(
+        "ABS AVERAGE_POOL_2D ELU EXP GELU HARD_SWISH LEAKY_RELU MAXIMUM MAX_POOL_2D MINIMUM RSQRT",
+        fatal(c.same_type(0)),
+    )
+    npu.takes("CONCATENATION", parts_agree)
+    npu.takes("DEPTHWISE_CONV_2D", true_multiplier)
+    npu.takes("EXPAND_DIMS RESHAPE SQUEEZE", keeps_scale, keeps_size)
+    npu.takes("PAD", constant_paddings)
+    npu.takes("SPLIT", fatal(c.constant(0)))
+    npu.takes("SPLIT_V", fatal(c.constant(1)))
+    npu.takes("TRANSPOSE", fatal(c.input_types("INT32", 1)))
+    npu.takes(
+        "UNIDIRECTIONAL_SEQUENCE_LSTM",
+        fatal(c.input_types("INT8 INT16", 0)),
+        fatal(c.input_count(24)),
+        five_intermediates,
+    )
