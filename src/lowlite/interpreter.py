@@ -112,6 +112,8 @@ class Interpreter:
             loader = Loader(Source(sources[0]), bool(exact), num_threads)
         self._session = Session(loader, experimental_preserve_all_tensors)
         self._main = self._session.runner(0)
+        # An unchanged program may read any tensor at any time, and cannot be told to preserve them.
+        self._saves_starts = "LOWLITE_EXEC" in os.environ
         self._loans: weakref.WeakSet[_Loan] = weakref.WeakSet()
         self.experimental_compress_quantization_zero_points = (
             experimental_compress_quantization_zero_points
@@ -126,12 +128,14 @@ class Interpreter:
 
     def invoke(self) -> None:
         """Run the model. A run that fails leaves variables as they were."""
-        enter = self._main.enter
-        if enter is None:
+        main = self._main
+        if main.enter is None or self._saves_starts:
             self._ensure_safe()
-            self._main.run()
-        elif status := enter():
-            raise self._main.failure(status)
+            main.run(self._saves_starts)
+        else:
+            main.has_inputs_of_last_run = True
+            if status := main.enter():
+                raise main.failure(status)
 
     def resize_tensor_input(
         self, input_index: int, tensor_size: ArrayLike, strict: bool = False
@@ -164,7 +168,7 @@ class Interpreter:
         _set(self._main, _tensor_at(self._main, tensor_index), value)
 
     def get_tensor(self, tensor_index: int, subgraph_index: int = 0) -> np.ndarray:
-        """A copy of an input, an output, a constant or a variable tensor."""
+        """A copy of a tensor. An intermediate one may take repeating the last run."""
         runner = self._runner(subgraph_index)
         return _get(runner, _tensor_at(runner, tensor_index))
 
@@ -172,11 +176,13 @@ class Interpreter:
         """A function that gives a view of the tensor's memory. Keep the function, not the view."""
 
         def view() -> np.ndarray:
-            array = self._main.array(_tensor_at(self._main, tensor_index))
+            array = self._main.array(port := _tensor_at(self._main, tensor_index))
             if array.dtype.kind == "O":
                 raise InputError(
                     "tensor() does not work for strings. Use get_tensor() and set_tensor()."
                 )
+            if port.is_input:
+                self._main.has_inputs_of_last_run = False
             self._loans.add(loan := _Loan(array))
             self._main.enter = None  # so that only a run after this looks for views
             return np.asarray(loan).view(array.dtype).reshape(array.shape)
@@ -348,6 +354,7 @@ def _set(runner: Runner, tensor: Port, value: ArrayLike) -> None:
         advice = "To change it, call resize_tensor_input() and allocate_tensors()."
         raise shape_error(tensor, memory.shape, array.shape, advice)
     memory[...] = array
+    runner.has_inputs_of_last_run = False
 
 
 def _get(runner: Runner, tensor: Port) -> Any:

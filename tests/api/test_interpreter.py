@@ -14,15 +14,9 @@ from support import invoke, litert
 
 from lowlite import Builder, Interpreter, OpResolverType
 from lowlite.api.profile import profile
-from lowlite.errors import ExecutionError, InputError, UnsupportedError
+from lowlite.errors import ExecutionError, UnsupportedError
 
 X = np.ones((1, 4), np.float32)
-
-
-def test_a_fused_tensor_says_how_to_keep_it():
-    invoke(it := Interpreter(programs.dense()), [X])
-    with pytest.raises(InputError, match=r"'sums' is not kept.*experimental_preserve_all_tensors"):
-        it.get_tensor(1)
 
 
 def test_a_delegate_is_refused():

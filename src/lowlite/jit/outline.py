@@ -65,6 +65,11 @@ class GraphOutline(NamedTuple):
     ports: dict[int, Port]  # of all of those, but for constants
     computes_shapes: bool
 
+    def keeping(self, ports: Sequence[Port]) -> "GraphOutline":
+        """With these intermediate tensors as further results."""
+        added = {port.number: port for port in ports}
+        return self._replace(results=(*self.results, *added), ports=self.ports | added)
+
 
 class SignatureOutline(NamedTuple):
     key: str

@@ -5,7 +5,7 @@ from __future__ import annotations
 import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -74,6 +74,13 @@ class Session:
                 runner.enter = None
 
 
+class Start(NamedTuple):
+    """Copies of all that a run depends on."""
+
+    inputs: list[np.ndarray]
+    state: dict[str, np.ndarray]
+
+
 class Runner:
     """One graph, with its current input shapes and the arrays of its last run."""
 
@@ -92,8 +99,13 @@ class Runner:
         self._resized: dict[int, Shape] = {}
         self._derived: dict[int, Shape] = {}
         self._arrays: dict[int, np.ndarray] = {}
-        library = Library(session.loader, session.outline.may_never_end)
-        self._variants = Variants(library, session.state, number, outline)
+        self._library = Library(session.loader, session.outline.may_never_end)
+        self._variants = Variants(self._library, session.state, number, outline)
+        # For repeating the last run, to give an intermediate tensor that it did not keep.
+        self.has_inputs_of_last_run = False
+        self._start: Start | None = None
+        self._repeated: dict[int, np.ndarray] = {}
+        self._missed: dict[int, Port] = {}
 
     # Tensors
 
@@ -135,10 +147,7 @@ class Runner:
         tensor = self.graph.tensors[port.number]
         if not any(tensor in operator.outputs for operator in self.graph.operators):
             raise ModelError(f"Nothing writes tensor {port.name!r}, so it has no value.")
-        raise InputError(
-            f"Tensor {port.name!r} is not kept: generated code fuses it away or reuses its "
-            "memory. Create the interpreter with experimental_preserve_all_tensors=True."
-        )
+        return self._intermediate(port)
 
     def reset_variables(self) -> None:
         """Variable tensors only. LiteRT never resets resource variables."""
@@ -150,6 +159,7 @@ class Runner:
     def allocate(self) -> None:
         """Compile as much as the shapes decide. Unless one has changed, there is nothing to do."""
         if not self.is_allocated:
+            self._forget_run()
             with reporting_shortage():
                 self.reset_variables()
                 self._first, self._arrays, self.enter = _NO_CODE, {}, None
@@ -169,9 +179,14 @@ class Runner:
         unset = (x for x in self.inputs if x.number not in self._resized)
         return any(-1 in (x.shape_signature or ()) for x in unset) or self.outline.computes_shapes
 
-    def run(self) -> None:
+    def run(self, saves_start: bool = False) -> None:
+        """With `saves_start`, the run can be repeated whatever changes afterwards."""
         if not self.is_allocated:
             raise ExecutionError("The model is not ready to run. Call allocate_tensors() first.")
+        self._forget_run()
+        self.has_inputs_of_last_run = True
+        if saves_start:
+            self._start = self._copy_start()
         if self.enter is None:
             with reporting_shortage():
                 self._find_and_run()
@@ -265,6 +280,7 @@ class Runner:
         arrays = self._session.state.arrays_for(segment, instance.code.artifact.states)
         if arrays is None:
             return None
+        self._save_seeds(segment, self._session.state.arrays)
         instance.bind_states(arrays)
         self.enter = None if segment.sizes else instance.enter
         return instance
@@ -279,8 +295,68 @@ class Runner:
 
     def _take_results(self, walk: Walk) -> None:
         assert walk.end
+        self._save_seeds(walk.end, walk.arrays)
         # Copies, since a result may be a view of an input, of state or of the cache.
         for number, name in zip(self.outline.results, walk.end.outputs, strict=True):
             self._arrays[number] = walk.arrays[name].copy()
         self._session.assign({key: walk.arrays[x].copy() for key, x in walk.end.updates.items()})
         self._derived = walk.end.shapes
+
+    # Intermediate tensors
+
+    def _intermediate(self, port: Port) -> np.ndarray:
+        """Code fuses such a tensor away or reuses its memory, so other code repeats the run."""
+        if not self._start:
+            if not self.has_inputs_of_last_run or self._session.state.arrays:
+                raise InputError(
+                    f"Tensor {port.name!r} is not kept, and there is no run to repeat with the "
+                    "same inputs and variables. Call invoke() first, and create the interpreter "
+                    "with experimental_preserve_all_tensors=True."
+                )
+            self._start = self._copy_start()
+        if port.number not in self._repeated:
+            # A caller who wants a second tensor may want every one, and each would be a compile.
+            wanted = self._all_intermediates() if self._missed else [port]
+            self._repeated |= self._repeat(self._start, wanted)
+        self._missed[port.number], self.enter = port, None
+        return self._repeated[port.number]
+
+    def _all_intermediates(self) -> list[Port]:
+        from lowlite.jit.describing import graph_outline
+
+        whole = graph_outline(self._session.source.model, self._number, keep_all=True)
+        return [whole.ports[number] for number in whole.results if number not in self._arrays]
+
+    def _repeat(self, start: Start, ports: Sequence[Port]) -> dict[int, np.ndarray]:
+        """In a session of its own, so that nothing changes in this one."""
+        session = Session(self._session.loader)
+        double = Runner(session, self._number, self.outline.keeping(ports))
+        double._resized = dict(self._resized)
+        session.assign(start.state)
+        double.allocate()
+        session.assign(start.state)  # of which allocating has cleared the variable tensors
+        for own, array in zip(double._inputs(), start.inputs, strict=True):
+            own[...] = array
+        double.run()
+        return {port.number: double.array(port) for port in ports}
+
+    def _copy_start(self) -> Start:
+        state = {key: array.copy() for key, array in self._session.state.arrays.items()}
+        return Start([array.copy() for array in self._inputs()], state)
+
+    def _save_seeds(self, segment: Segment, arrays: Mapping[str, np.ndarray]) -> None:
+        """An unseeded random operator draws its state only once its first run has begun."""
+        if self._start:
+            for key in segment.arbitrary:
+                self._start.state.setdefault(key, arrays[key].copy())
+
+    def _forget_run(self) -> None:
+        """What the caller missed after it, the next runs keep."""
+        self.has_inputs_of_last_run, self._start = False, None
+        if self._missed:
+            self.outline = self.outline.keeping([*self._missed.values()])
+            self._results += self._missed.values()
+            self._variants = Variants(
+                self._library, self._session.state, self._number, self.outline
+            )
+            self._first, self._repeated, self._missed = _NO_CODE, {}, {}
