@@ -84,6 +84,16 @@ def test_sort_is_stable_and_puts_nan_highest(descending, rng):
     assert_native_evaluates(lambda x: ir.argsort(x, descending=descending), x)
 
 
+@pytest.mark.parametrize("length", [7, 128, 129])
+@pytest.mark.parametrize("dtype", ["bool", "int8", "uint16", "int32", "uint64", "f2", "f4", "f8"])
+def test_sort_by_ranks_and_by_digits(dtype, length, rng):
+    """Of few distinct bit patterns, which include zeros, NaNs and the extremes."""
+    size = np.dtype(dtype).itemsize
+    patterns = rng.choice(np.uint8([0, 1] if dtype == "bool" else [0, 127, 128, 255]), (40, size))
+    x = rng.choice(patterns.view(dtype).ravel(), (2, length))
+    assert_native_evaluates(lambda x: [ir.argsort(x), ir.argsort(x, descending=True)], x)
+
+
 @pytest.mark.parametrize("index", [-1, 0, 1, 2])
 def test_branch(index):
     def function(index, x):

@@ -92,6 +92,12 @@ def test_a_detector_with_few_or_many_candidates(floor, levels):
     assert len(selected(suppression(3549, 30), scattered_boxes(rng, 3549), scores, 0.1, floor)) > 20
 
 
+@pytest.mark.parametrize("count", [2, 3, 15, 16, 17, 300])
+def test_every_candidate_leaves_the_heap_in_litert_s_order(count, rng):
+    scores = rng.integers(-3, 4, count) * rng.choice([-1.0, 1.0], count)  # with both zeros
+    assert len(selected(suppression(count, count), disjoint_boxes(count), scores, 0.5, -9)) == count
+
+
 def test_thresholds_and_their_strictness():
     model, boxes = suppression(3, 3), [[0, 0, 1, 2], [0, 0, 1, 1], [5, 5, 6, 6]]
     assert selected(model, boxes, [0.9, 0.8, 0.5], 0.5, 0.5) == [0]
@@ -191,6 +197,15 @@ def test_a_full_size_detector_with_many_ties(is_regular):
     want = litert_detections(model, inputs)
     assert len(np.unique(want[2])) < 10
     support.assert_gives(model, inputs, want)
+
+
+@pytest.mark.parametrize("is_regular", [False, True])
+def test_candidates_that_just_fit_the_short_list_or_do_not(is_regular, rng):
+    options = OPTIONS | {"max_detections": 200, "use_regular_nms": is_regular}
+    model, (encodings, scores) = postprocess("uint8", 1024, options=options)
+    for candidates in (5, 128, 129):
+        few = np.where((rng.permutation(1024) < candidates)[:, None], scores | 128, scores // 4)
+        support.assert_gives(model, [encodings, few], litert_detections(model, [encodings, few]))
 
 
 def test_a_score_at_the_threshold_is_kept():

@@ -8,7 +8,7 @@ import lowlite
 
 
 @pytest.mark.parametrize("dtype", ["float32", "int8", "uint8", "int32", "int64"])
-@pytest.mark.parametrize(("size", "k"), [(9, 9), (101, 1), (101, 20), (1003, 37)])
+@pytest.mark.parametrize(("size", "k"), [(9, 9), (101, 1), (101, 20), (1003, 37), (130, 130)])
 def test_top_k_breaks_ties_by_index(dtype, size, k, rng):
     x = fed(rng.integers(-12, 6, (2, 3, size)).astype(dtype))
     OneNode("TOPK_V2", x, k, outputs=[dtype, "int32"]).matches_litert()

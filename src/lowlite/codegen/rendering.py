@@ -10,6 +10,8 @@ from lowlite.codegen.kernels.depthwise import emit_depthwise
 from lowlite.codegen.kernels.fill import emit_fill
 from lowlite.codegen.kernels.general import emit_stores
 from lowlite.codegen.kernels.product import emit_product
+from lowlite.codegen.kernels.sorting import emit_sort
+from lowlite.codegen.kernels.suppression import emit_suppression
 from lowlite.codegen.kernels.winograd import emit_winograd_inputs, emit_winograd_outputs
 from lowlite.codegen.llvm.emitter import Emitter, module_text
 from lowlite.codegen.llvm.host import target_machine
@@ -26,7 +28,8 @@ EMITTERS = {
     "winograd_outputs": emit_winograd_outputs,
     "scatter": statements.emit_scatter,
     "scan": statements.emit_scan,
-    "argsort": statements.emit_argsort,
+    "sort_indices": emit_sort,
+    "suppress": emit_suppression,
 }
 
 

@@ -8,6 +8,7 @@ from lowlite.compiler.passes.encoding import requantize_into_encodings
 from lowlite.compiler.passes.simplify import simplify
 from lowlite.compiler.passes.tabulation import tabulate_chains
 from lowlite.compiler.select.kernels import select_kernels
+from lowlite.compiler.select.ordering import select_suppressions
 from lowlite.ir import Program
 from lowlite.machines.description import Machine
 
@@ -19,6 +20,7 @@ def _on_any_machine(rewrite: Callable[[Program], Program]) -> Pass:
 
 
 PASSES: dict[str, Pass] = {
+    "suppression": select_suppressions,
     "simplify": _on_any_machine(simplify),
     "batches": split_batch,
     "tabulate": tabulate_chains,

@@ -44,3 +44,14 @@ def first_with(scores: ir.Value, score: ir.Value) -> ir.Value:
     count = scores.shape[-1]
     matches = ir.equal(scores, ir.expand_dims(score, -1))
     return ir.reduce(ir.select(matches, ir.iota([count]), count - 1), "minimum", [-1])
+
+
+def count_of(chosen: ir.Value) -> ir.Value:
+    return ir.reduce(ir.convert(chosen, np.int32), "add")
+
+
+def listed(chosen: ir.Value, length: ir.Dimension) -> ir.Value:
+    """The indices at which `chosen` holds, in order, and then zeros."""
+    ranks = ir.scan(ir.convert(chosen, np.int32), combiner="add", axis=0)
+    places = ir.select(chosen, ranks - 1, -1)
+    return ir.scatter(ir.full([length], 0, np.int32), ir.iota(chosen.shape), places)

@@ -1,4 +1,4 @@
-"""Primitives that change an array step by step: scatters, scans and sorts."""
+"""Primitives that change an array step by step: scatters and scans."""
 
 import math
 
@@ -9,7 +9,6 @@ from lowlite.codegen import elementwise
 from lowlite.codegen.expressions import Expressions
 from lowlite.codegen.frame import Frame
 from lowlite.codegen.llvm.emitter import INDEX
-from lowlite.codegen.llvm.vector import Vector
 from lowlite.ir import Node
 from lowlite.ir.indexing import Position
 
@@ -63,48 +62,3 @@ def emit_scan(frame: Frame, node: Node) -> None:
             term = elementwise.convert(Expressions(frame).at(x, position), dtype)
             total.value = elementwise.apply(combiner, term, total.value)
             frame.store(store.buffer, position, elementwise.convert(total.value, x.dtype))
-
-
-def emit_argsort(frame: Frame, node: Node) -> None:
-    """Heapsort, which needs no second buffer. Breaking ties by index makes it stable."""
-    (store,), b, values = frame.kernel.stores, frame.builder, Expressions(frame)
-    (x,), room = node.operands, store.value.shape[-1]
-    length = frame.count("length", room)
-    with frame.loops(frame.spec.nests[0].loops) as row:
-
-        def place(slot: Vector) -> Position:
-            return (*row, b.symbol(slot, 0, room - 1))
-
-        def entry(slot: Vector) -> Vector:
-            return frame.load(store.buffer, place(slot))
-
-        def comes_before(i: Vector, j: Vector) -> Vector:
-            order = (j, i) if node["descending"] else (i, j)
-            first, second = (values.at(x, place(k)) for k in order)
-            return _is_less(first, second) | (~_is_less(second, first) & (i < j))
-
-        with b.loop(length) as i:
-            frame.store(store.buffer, (*row, i), b.index(i).convert(np.int32))
-        # The first length // 2 rounds build the heap; each later one moves its top to the end.
-        with b.loop(length // 2 + length) as round:
-            countdown = b.index(length // 2 + length - 1 - round)
-            is_building = countdown >= (count := b.index(length))
-            top, end = (countdown - count).maximum(0), countdown.minimum(count)
-            source = is_building.select(top, end)
-            sinking, hole = entry(source), b.variable(top)
-            frame.store(store.buffer, place(source), entry(top))
-            limit = b.variable(end)
-            with b.loop_while(lambda: hole.value * 2 + 1 < limit.value):
-                left = hole.value * 2 + 1
-                right = (left + 1).minimum(end - 1)
-                child = comes_before(entry(left), entry(right)).select(right, left)
-                sinks = comes_before(sinking, larger := entry(child))
-                frame.store(store.buffer, place(hole.value), larger)
-                hole.value, limit.value = sinks.select(child, hole.value), sinks.select(end, 0)
-            frame.store(store.buffer, place(hole.value), sinking)
-
-
-def _is_less(a: Vector, b: Vector) -> Vector:
-    """With NaN above every number."""
-    is_number, is_nan = elementwise.apply("equal", a, a), elementwise.apply("not_equal", b, b)
-    return elementwise.apply("less", a, b) | (is_number & is_nan)

@@ -114,7 +114,7 @@ def _must_be_stored(node: Node, position: int, is_root: bool) -> bool:
             return is_root
         case "checked":
             return is_root or position == 1
-        case "pad" | "update_slice" | "scatter" | "argsort":
+        case "pad" | "update_slice" | "scatter" | "sort_indices":
             return position == 0
     # An assembly's parts are stored in the hope that they can be stored in place.
     return node.has(Trait.TILED | Trait.CONTROL | Trait.ASSEMBLY) or is_reinterpretation(node)

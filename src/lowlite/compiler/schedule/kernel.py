@@ -12,7 +12,7 @@ from lowlite.ir.dimensions import Symbol
 
 # The primitives that give a kernel its name, the most demanding first.
 ANCHORS = ["tiled_product", "scaled_product", "tiled_depthwise"]  # these have nests of their own
-ANCHORS += ["winograd_inputs", "winograd_outputs", "argsort", "scan", "scatter"]
+ANCHORS += ["winograd_inputs", "winograd_outputs", "sort_indices", "suppress", "scan", "scatter"]
 KINDS = [*ANCHORS, "update_slice", "reduce", "gather"]
 
 

@@ -173,5 +173,6 @@ NESTS = {
     "winograd_outputs": winograd_output_nests,
     "scatter": scatter_nests,
     "scan": scan_nests,
-    "argsort": sort_nests,
+    "sort_indices": sort_nests,
+    "suppress": sort_nests,
 }

@@ -137,7 +137,7 @@ def _within_body(kernel: Kernel, node: Node) -> Counts:
     match node.primitive:
         case "reduce" if inner:
             return {f"terms {axis}": Count(inner[axis], x.shape[axis]) for axis in node["axes"]}
-        case "argsort" if inner:
+        case "sort_indices" if inner:
             return {"length": Count(inner[-1], x.shape[-1])}
         case "scan":
             axis = node["axis"]

@@ -16,6 +16,7 @@ from lowlite.compiler.select.formats import (
     in_nibbles,
     with_input_sums,
 )
+from lowlite.compiler.select.ordering import argsort_kernel
 from lowlite.compiler.select.packing import pack_depthwise, pack_product
 from lowlite.compiler.select.primitives import tiled_depthwise, tiled_product
 from lowlite.compiler.select.tiles import (
@@ -33,9 +34,11 @@ MOST_PLANES = 64  # of a three-dimensional window, each of which is a kernel
 
 
 def select_kernels(program: Program, machine: Machine) -> Program:
-    """Afterwards no convolution, contraction or `reduce_window` is left."""
+    """Afterwards no convolution, contraction, `argsort` or `reduce_window` is left."""
 
     def selected(node: Node) -> Value | None:
+        if node.primitive == "argsort":
+            return argsort_kernel(node)
         if node.primitive == "reduce_window":
             return windows.pool_as_reduction(node)
         if node.primitive == "scaled_contract":

@@ -98,7 +98,7 @@ class _Analysis:
                 corners[0] = wanted
             case "scatter":
                 corners[0], self.inner[node] = wanted, self._before_tail(node.operands[2])
-            case "reduce" | "argsort":
+            case "reduce" | "sort_indices":
                 self.inner[node] = self._before_tail(node.operands[0])
             case "tiled_product":
                 self._limit_product(node, wanted, corners)

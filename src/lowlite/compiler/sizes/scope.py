@@ -11,6 +11,7 @@ from itertools import groupby
 import numpy as np
 
 from lowlite import ir
+from lowlite.compiler.select.ordering import SUPPRESSIONS, suppression_kernel
 from lowlite.compiler.sizes.control import pad_branch, pad_loop
 from lowlite.compiler.sizes.lengths import Lengths, fitted
 from lowlite.compiler.sizes.rules import RULES
@@ -70,6 +71,8 @@ class Scope:
                 if symbol not in self.lengths.narrowed:  # a region may repeat an outer one's
                     self._reveal(symbol, node, operands[0])
                 return operands
+            case "composite" if node["name"] in SUPPRESSIONS and node.results[0].size != 0:
+                return self._suppression(node, *operands)
             case "composite":
                 return self._inlined(node, operands)
             case "branch":
@@ -81,6 +84,15 @@ class Scope:
         result = RULES[node.primitive](self.lengths, node, *operands)
         axes = zip(node.result.shape, result.shape, strict=True)
         return [fitted(result, [size if isinstance(size, int) else room for size, room in axes])]
+
+    def _suppression(self, node: Node, boxes: Value, scores: Value, *rules: Value) -> list[Value]:
+        """Minus infinity is above no threshold, so the padding holds no candidate."""
+        (count, _), (scored,) = (x.shape for x in node.operands[:2])
+        self.lengths.assume_equal(count, scored)
+        scores = fitted(self.lengths.masked(scores, (scored,), -np.inf, [0]), boxes.shape[:1])
+        (limit,) = node.results[0].shape
+        operands = [self.lengths.scalar(limit), boxes, scores, *rules]
+        return suppression_kernel(operands, self.lengths.capacity(limit))
 
     # Symbols
 

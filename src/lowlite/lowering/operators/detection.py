@@ -3,13 +3,24 @@
 Equal scores go to the lower class and then to the lower anchor, as in LiteRT on one thread.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from lowlite import ir
 from lowlite.ir.primitives import may_match
-from lowlite.lowering.boxes import DROPPED, Boxes, best_of, columns, first_with, overlap, pick
+from lowlite.lowering.boxes import (
+    DROPPED,
+    Boxes,
+    best_of,
+    columns,
+    count_of,
+    first_with,
+    listed,
+    overlap,
+    pick,
+)
 from lowlite.lowering.custom_options import integer_option, real_option
 from lowlite.lowering.indices import read_at, write_at
 from lowlite.lowering.numerics.quantization import dequantize
@@ -19,6 +30,7 @@ from lowlite.model import Operator
 from lowlite.model.annotated import POSTPROCESS
 
 _NAME = f"CUSTOM:{POSTPROCESS}"
+_FEW_DETECTIONS = 32  # with no more, the passes cost less than listing the candidates
 
 
 @dataclass(frozen=True)
@@ -142,6 +154,29 @@ def _regular(boxes: Boxes, scores: Operand, options: _Options) -> list[ir.Value]
     return [*(ir.expand_dims(x, 1) for x in slots), count]
 
 
+def _select(boxes: Boxes, scores: Operand, options: _Options) -> Sequence[ir.Value]:
+    """Each detection is a pass over the anchors, so many are found on a short list if it fits."""
+    select, anchors = _regular if options.is_regular else _fast, scores.shape[0]
+    if options.detections <= _FEW_DETECTIONS or not isinstance(anchors, int) or anchors < 1024:
+        return select(boxes, scores, options)
+    room = anchors // 8
+
+    def among_all(_: ir.Value, stored: ir.Value, *boxes: ir.Value) -> list[ir.Value]:
+        return select(boxes, replace(scores, value=stored), options)
+
+    def among_few(is_candidate: ir.Value, stored: ir.Value, *boxes: ir.Value) -> list[ir.Value]:
+        # The list ends in copies of an anchor that is no candidate.
+        ranks, filler = ir.iota([room]), first_with(is_candidate, ir.constant(False))
+        few = ir.select(ranks < count_of(is_candidate), listed(is_candidate, room), filler)
+        places, *rest = among_all(is_candidate, ir.gather(stored, few), *pick(boxes, few))
+        return [ir.gather(few, places), *rest]
+
+    is_candidate = ir.reduce(dequantize(scores) >= options.score_threshold, "or", [-1])
+    operands = [is_candidate, scores.value, *boxes]
+    regions = [ir.trace(x, [y.type for y in operands]) for x in (among_all, among_few)]
+    return ir.branch(ir.convert(count_of(is_candidate) <= room, np.int32), regions, operands)
+
+
 def _check_inputs(encodings: Operand, scores: Operand, anchors: Operand, classes: int) -> None:
     for x in (encodings, scores, anchors):
         usable = x.dtype in (np.float16, np.float32) or (x.is_quantized and x.scale > 0)
@@ -175,8 +210,7 @@ def detection_postprocess(
     boxes = _decode(ir.reshape(dequantize(encodings), encodings.shape[1:]), centres, options.scales)
     stored = ir.reshape(scores.value, scores.shape[1:])
     foreground = ir.slice_axis(stored, 1, stored.shape[1] - options.classes, options.classes)
-    select = _regular if options.is_regular else _fast
-    chosen, classes, confidences, count = select(boxes, replace(scores, value=foreground), options)
+    chosen, classes, confidences, count = _select(boxes, replace(scores, value=foreground), options)
     count = ir.checked(
         count, ir.slice_axis(centres, 1, 2, 2) >= 0, "an anchor has a negative height or width"
     )

@@ -9,7 +9,7 @@ from lowlite import ir
 from lowlite.lowering.indices import scalar, take_along
 from lowlite.lowering.operation import Operand, Operation, lowers
 
-_LAST_INDEX, _NO_KEY = 2**31 - 1, -(2**63)
+_GROUPED = ("float32", "int32", "int16", "int8", "uint8")  # the types that `_select` takes
 
 
 @lowers("TOPK_V2")
@@ -19,12 +19,10 @@ def top_k(op: Operation, x: Operand, k: Operand) -> tuple[ir.Value, ir.Value]:
     [count], size = op.sizes(scalar(k, "k")), x.shape[-1]
     count = ir.larger(count, 0)
     ir.require(ir.bounds(size - count)[1] >= 0, f"k is {count}, but a row has only {size} elements")
-    if isinstance(count, int) and _is_worth_selecting(x.value, count):
+    if isinstance(count, int) and isinstance(size, int) and count and x.dtype.name in _GROUPED:
         index = ir.composite("top_k", functools.partial(_select, k=count), x.value, k=count)
     else:
-        floats = ir.is_float(x.dtype)
-        order = ir.argsort(-x.value) if floats else ir.argsort(x.value, descending=True)
-        index = ir.slice_axis(order, -1, 0, count)
+        index = _first(x.value, count)
     return take_along(x.value, index, x.rank - 1), ir.convert(index, _index_dtype(op))
 
 
@@ -34,48 +32,28 @@ def _index_dtype(op: Operation) -> np.dtype:
     return op.outputs[1].dtype
 
 
-def _is_worth_selecting(x: ir.Value, k: int) -> bool:
-    """k vector passes over a row of n beat the n log n scalar steps of sorting it."""
-    size, has_keys = x.shape[-1], x.dtype.name in ("float32", "int32", "int16", "int8", "uint8")
-    return has_keys and isinstance(size, int) and size >= 64 and 0 < k <= 64 * size.bit_length()
+def _first(x: ir.Value, k: ir.Dimension) -> ir.Value:
+    order = ir.argsort(-x) if ir.is_float(x.dtype) else ir.argsort(x, descending=True)
+    return ir.slice_axis(order, -1, 0, k)
 
 
 def _select(x: ir.Value, k: int) -> ir.Value:
-    """The indices of the k largest.
+    """The indices of the k largest, which lie in the k stretches with the largest maxima.
 
-    With the value in its high half and the inverted index in its low half, every key of a row is
-    distinct, and says where it came from.
+    Stretches of this length make finding them cost as much as searching them.
     """
     *batch, size = x.shape
-    keys = ir.convert(_sortable(x), np.int64) << 32
-    keys = keys | (_LAST_INDEX - ir.iota([size], 0, np.int64))
-    # The k largest lie in the k groups with the largest maxima. This depth makes finding those
-    # groups cost as much as searching them.
-    if (depth := math.isqrt(size // k)) > 2:
-        count = ir.ceiling_divide(size, depth)
-        padded = ir.pad(keys, [*[(0, 0)] * len(batch), (0, depth * count - size)], _NO_KEY)
-        groups = ir.reshape(padded, [*batch, depth, count])
-        best = ir.remainder(_index_in(_largest(ir.reduce(groups, "maximum", [-2]), k)), count)
-        chosen = take_along(groups, ir.expand_dims(best, -2), x.rank)
-        keys = ir.reshape(chosen, [*batch, depth * k])
-    return _index_in(_largest(keys, k))
-
-
-def _largest(keys: ir.Value, k: int) -> ir.Value:
-    """The k largest of distinct keys, one per pass: the largest that is below the last."""
-    batch = keys.shape[:-1]
-
-    def find(i: ir.Value, limit: ir.Value, found: ir.Value) -> list[ir.Value]:
-        remaining = ir.select(keys <= limit, keys, _NO_KEY)
-        best = ir.reduce(remaining, "maximum", [-1], keep_axes=True)
-        return [i + 1, best - 1, ir.update_slice(found, best, [*[0] * len(batch), i])]
-
-    limit, found = ir.full([*batch, 1], ~_NO_KEY, np.int64), ir.full([*batch, k], 0, np.int64)
-    return ir.while_loop(lambda i, *_: i < k, find, ir.constant(0, np.int32), limit, found)[2]
-
-
-def _index_in(keys: ir.Value) -> ir.Value:
-    return _LAST_INDEX - ir.convert(keys, np.int32)
+    length, axis = 1 << math.isqrt(2 * size // k).bit_length() >> 1, x.rank - 1
+    if length < 4 or size <= 64:
+        return _first(x, k)
+    keys, count = _sortable(x), ir.ceiling_divide(size, length)
+    padding = [*[(0, 0)] * axis, (0, count * length - size)]
+    stretches = ir.reshape(ir.pad(keys, padding, np.iinfo(keys.dtype).min), [*batch, count, length])
+    best = _first(ir.reduce(stretches, "maximum", [-1]), k)
+    best = take_along(best, ir.argsort(best), axis)  # in their own order, for the sake of ties
+    chosen = take_along(stretches, ir.expand_dims(best, -1), axis)
+    found = _first(ir.reshape(chosen, [*batch, k * length]), k)
+    return take_along(best, found / length, axis) * length + ir.remainder(found, length)
 
 
 def _sortable(x: ir.Value) -> ir.Value:

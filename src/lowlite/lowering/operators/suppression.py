@@ -2,22 +2,29 @@
 
 Each selection is a few vector passes over the scores. LiteRT keeps candidates in a heap instead,
 which orders equal scores in its own way, so a run that meets a tie is replayed on such a heap.
+This is for the evaluator and the exporters: native code has a kernel that does the same.
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
 from lowlite import ir
 from lowlite.ir.primitives import may_match
 from lowlite.lowering import heap
-from lowlite.lowering.boxes import DROPPED, Boxes, best_of, columns, first_with, overlap, pick
+from lowlite.lowering.boxes import (
+    DROPPED,
+    Boxes,
+    best_of,
+    columns,
+    first_with,
+    listed,
+    overlap,
+    pick,
+)
 from lowlite.lowering.indices import read_at, write_at
 from lowlite.lowering.operation import Operand, Operation, lowers
-
-# A detector has many thousands of boxes, but seldom more candidates than this.
-_FEW = 1024
 
 Method = Callable[..., Sequence[ir.Value]]
 
@@ -45,12 +52,6 @@ class _Contest:
     @property
     def candidate_count(self) -> ir.Value:
         return ir.reduce(ir.convert(self.candidates, np.int32), "add")
-
-    def list_candidates(self, length: ir.Dimension) -> ir.Value:
-        """Their indices in order, and then zeros."""
-        ranks = ir.scan(ir.convert(self.candidates, np.int32), combiner="add", axis=0)
-        places = ir.select(self.candidates, ranks - 1, heap.NOWHERE)
-        return ir.scatter(ir.full([length], 0, np.int32), ir.iota(self.scores.shape), places)
 
     @property
     def limit(self) -> ir.Value:
@@ -147,7 +148,7 @@ def _select_from_heap(contest: _Contest) -> tuple[ir.Value, ...]:
         return (count < limit) & (size > 0)
 
     size, met = contest.candidate_count, ir.full(contest.scores.shape, 0, np.int32)
-    queue = heap.heap_of(contest.list_candidates(contest.scores.size), size, contest.scores)
+    queue = heap.heap_of(listed(contest.candidates, contest.scores.size), size, contest.scores)
     return ir.while_loop(goes_on, visit, *contest.no_selection, queue, size, contest.scores, met)[
         :3
     ]
@@ -167,24 +168,12 @@ def _select_among_all(contest: _Contest) -> Sequence[ir.Value]:
     )
 
 
-def _select_among_few(contest: _Contest) -> Sequence[ir.Value]:
-    """The same on a short list of the candidates, which keeps their order."""
-    listed = contest.list_candidates(_FEW)
-    is_listed = ir.iota([_FEW]) < contest.candidate_count
-    scores = ir.select(is_listed, ir.gather(contest.scores, listed), DROPPED)
-    few = replace(contest, rows=ir.gather(contest.rows, listed), scores=scores)
-    places, scores, count = _select_among_all(few)
-    return ir.select(ir.iota(places.shape) < count, ir.gather(listed, places), 0), scores, count
-
-
 def _select(contest: _Contest) -> Sequence[ir.Value]:
     if contest.capacity == 0:
         return contest.no_selection
     if contest.capacity == 1:
         return _select_best(contest)
-    if ir.bounds(contest.scores.size)[0] < 3 * _FEW:
-        return _select_among_all(contest)
-    return contest.either(contest.candidate_count <= _FEW, _select_among_few, _select_among_all)
+    return _select_among_all(contest)
 
 
 @lowers("NON_MAX_SUPPRESSION_V4", "NON_MAX_SUPPRESSION_V5")
