@@ -63,7 +63,7 @@ def __getattr__(name: str) -> Any:
     is_module = name in ("detection", "interpreter")
     if not is_module and name not in _HOMES:
         raise AttributeError(f"module 'lowlite' has no attribute {name!r}")
-    with delaying_forks():
+    with delaying_forks(may_log=name not in ("Interpreter", "interpreter", "compile")):
         module = importlib.import_module(f"lowlite.{name if is_module else _HOMES[name]}")
     return module if is_module else getattr(module, name)
 

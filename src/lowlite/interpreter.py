@@ -12,12 +12,10 @@ import numpy as np
 
 from lowlite.errors import ExecutionError, InputError, UnsupportedError
 from lowlite.jit.arguments import check_threads, shape_error, typed_array
-from lowlite.jit.loader import Loader
+from lowlite.jit.loader import CompiledFile, loader_for
 from lowlite.jit.outline import Details, Port
 from lowlite.jit.session import Runner, Session
-from lowlite.jit.source import Source
 from lowlite.limits import MAX_ELEMENTS, MAX_RANK
-from lowlite.system.forks import delaying_forks
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
@@ -70,8 +68,9 @@ def load_delegate(library: str, options: Mapping[str, object] | None = None) -> 
 class Interpreter:
     """Runs a model as generated native code, in place of LiteRT's `Interpreter`.
 
-    With `exact`, integer results are bit for bit those of LiteRT's reference kernels. Options that
-    tune LiteRT's delegates are accepted and have no effect. One thread at a time may use it.
+    With `exact`, integer results are bit for bit those of LiteRT's reference kernels. `compiled`
+    names a file from `lowlite compile`, in place of LOWLITE_COMPILED. Options that tune LiteRT's
+    delegates are accepted and have no effect. One thread at a time may use it.
     """
 
     def __init__(
@@ -89,6 +88,7 @@ class Interpreter:
         experimental_force_delegate_node_profiling: bool = False,
         *,
         exact: bool = False,
+        compiled: CompiledFile = None,
     ) -> None:
         # By name, so that LiteRT's own OpResolverType will do.
         resolver = getattr(experimental_op_resolver_type, "name", None)
@@ -108,8 +108,7 @@ class Interpreter:
                 "Leave out experimental_delegates, or use LiteRT's Interpreter."
             )
         exact = exact or resolver == "BUILTIN_REF"
-        with delaying_forks():
-            loader = Loader(Source(sources[0]), bool(exact), num_threads)
+        loader = loader_for(sources[0], exact, num_threads, compiled)
         self._session = Session(loader, experimental_preserve_all_tensors)
         self._main = self._session.runner(0)
         # An unchanged program may read any tensor at any time, and cannot be told to preserve them.

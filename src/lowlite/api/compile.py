@@ -11,12 +11,11 @@ import numpy as np
 
 from lowlite.errors import InputError
 from lowlite.jit.arguments import as_array, check_threads, shape_error, typed_array
-from lowlite.jit.loader import Loader
+from lowlite.jit.loader import CompiledFile, Loader, loader_for
 from lowlite.jit.outline import Port
 from lowlite.jit.session import Session
-from lowlite.jit.source import Source
 from lowlite.jit.variants import PreparationError
-from lowlite.system.forks import after_fork, delaying_forks
+from lowlite.system.forks import after_fork
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
@@ -26,20 +25,22 @@ if TYPE_CHECKING:
 Arrays = list[tuple[Port, np.ndarray]]
 
 
-def compile(model: ModelSource, threads: int | None = None, exact: bool = False) -> Function:
+def compile(
+    model: ModelSource,
+    threads: int | None = None,
+    exact: bool = False,
+    *,
+    compiled: CompiledFile = None,
+) -> Function:
     """The model as a function: arrays in, by position or by name, and an array or a tuple out.
 
-    With `exact`, integer results are bit for bit those of LiteRT's reference kernels.
+    With `exact`, integer results are bit for bit those of LiteRT's reference kernels. `compiled`
+    names a file from `lowlite compile`, in place of LOWLITE_COMPILED.
     """
     check_threads(threads, "threads")
-    function = Function(_loader(model, exact, threads))
+    function = Function(loader_for(model, exact, threads, compiled))
     function._prepare()
     return function
-
-
-def _loader(model: ModelSource, exact: bool, threads: int | None) -> Loader:
-    with delaying_forks():
-        return Loader(Source(model), bool(exact), threads)
 
 
 class Function:
@@ -96,7 +97,7 @@ class Function:
     def __setstate__(self, pickled: tuple[Any, ...]) -> None:
         """The shapes go with the state, since a change of shape clears variable tensors."""
         content, exact, threads, state, *shapes = pickled
-        Function.__init__(self, _loader(content, exact, threads))
+        Function.__init__(self, loader_for(content, exact, threads))
         if shapes:
             for tensor, shape in zip(self._runner.inputs, shapes, strict=True):
                 self._runner.resize(tensor, shape)

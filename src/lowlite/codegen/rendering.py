@@ -56,5 +56,6 @@ def kernel_object(job: tuple[str, Spec, Cpu]) -> bytes:
     """An object file with one function, of this name."""
     name, spec, cpu = job
     b = render(spec, INSTRUCTION_SETS[cpu.instruction_set])
-    text = module_text([f"define void @{name}{b.text()}"], b.declarations, b.vector_bytes)
+    function, tune_for = f"define void @{name}{b.text()}", cpu.name if cpu.baseline else ""
+    text = module_text([function], b.declarations, b.vector_bytes, tune_for)
     return object_file(text, target_machine(cpu))

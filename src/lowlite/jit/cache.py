@@ -1,29 +1,22 @@
 """The cache. It holds code that will be run, so it trusts only what its user alone can write.
 
-An entry on disk is a checksum, the length of a JSON document, the document, and then the arrays
-that it refers to, aligned so that they can be used where they are mapped. Any trouble is a miss.
+An entry on disk is an encoded record and its checksum. Any trouble is a miss.
 
 Every start imports this module, so it and its records avoid `pathlib` and dataclasses, which take
 longer to set up than most models take to load.
 """
 
 import hashlib
-import json
-import math
 import os
-import struct
 import threading
 import zlib
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, MutableMapping
 from contextlib import suppress
 from functools import cache
+from itertools import chain
 from typing import Any, TypeVar
 
-import numpy as np
-from cachetools import LRUCache
-
-from lowlite.runtime.memory import dtype_named
-from lowlite.runtime.pool import ALIGNMENT
+from lowlite.jit.records import array_bytes, decode, encode
 from lowlite.runtime.weights import Scattered
 from lowlite.system.cpu import cpu_identity
 from lowlite.system.forks import delaying_forks
@@ -36,7 +29,7 @@ MAX_MEMORY_BYTES = 2**28
 
 _Entry = TypeVar("_Entry")
 
-_HEADER = struct.Struct("<IQ")
+_CHECKSUM_BYTES = 4
 # No cached code comes from these packages, so a start need not read them.
 _NOT_COMPILING = ("cli", "delegates", "export", "rewrite", "tools")
 _LEAST_CHARGE = 2**16  # for each entry, which bounds their number too
@@ -53,16 +46,20 @@ def host_stamp() -> str:
 
 
 @cache
-def source_stamp() -> str:
-    """By content, which a copy of the package keeps, and which each edit of a checkout changes."""
-    package, checksums = os.path.dirname(os.path.dirname(__file__)), []
-    for folder, inner, names in os.walk(package):
-        ignored = ("__pycache__", *(_NOT_COMPILING if folder == package else ()))
+def source_stamp(*packages: str) -> str:
+    """Of these packages, or of all that compile.
+
+    It goes by content, which a copy keeps and an edit changes. Git on Windows changes line endings.
+    """
+    root, checksums = os.path.dirname(os.path.dirname(__file__)), []
+    tops = [os.path.join(root, name) for name in packages] or [root]
+    for folder, inner, names in chain.from_iterable(map(os.walk, tops)):
+        ignored = ("__pycache__", *(_NOT_COMPILING if folder == root else ()))
         inner[:] = [name for name in inner if name not in ignored]
         for name in names:
             if name.endswith((".py", ".json")):
                 with open(f"{folder}/{name}", "rb", buffering=0) as file:
-                    checksums.append((name, zlib.crc32(file.read())))
+                    checksums.append((name, zlib.crc32(file.read().replace(b"\r", b""))))
     return digest(__version__, sorted(checksums))
 
 
@@ -83,11 +80,21 @@ def cached(name: str, make: Callable[[], _Entry]) -> _Entry:
     return entry
 
 
+def least_recently_used(
+    limit: int, size_of: Callable[[_Entry], int]
+) -> MutableMapping[str, _Entry]:
+    """A start from a compiled file makes none of these, and saves the import."""
+    with delaying_forks(may_log=False):
+        from cachetools import LRUCache
+
+    return LRUCache(limit, size_of)
+
+
 class MemoryCache:
     """Stands in for the disk, for models that must leave nothing there. The process has one."""
 
     def __init__(self) -> None:
-        self._entries: LRUCache[str, Any] = LRUCache(MAX_MEMORY_BYTES, _size_of)
+        self._entries: MutableMapping[str, Any] = {}
         self._lock = threading.Lock()
 
     def read(self, key: str) -> Any:
@@ -98,6 +105,7 @@ class MemoryCache:
         if _size_of(entry) <= MAX_MEMORY_BYTES:
             entry = _gathered(entry)
             with delaying_forks(), self._lock:
+                self._entries = self._entries or least_recently_used(MAX_MEMORY_BYTES, _size_of)
                 self._entries[key] = entry
 
     def holds(self, key: str) -> bool:
@@ -105,12 +113,12 @@ class MemoryCache:
 
 
 class DiskCache:
-    """Stores numbers, text, bytes, arrays, tuples, dictionaries and the named tuples `records`."""
+    """Stores plain data, whose named tuples are among `records`."""
 
     def __init__(self, records: Iterable[type]) -> None:
         # A folder of our own, so that eviction never touches anything else in the chosen one.
         self.folder = os.path.join(cache_folder(), "compiled")
-        self._records = {record.__name__: record for record in records}
+        self._records = records
         self._bytes_until_trim = 0
 
     def read(self, key: str) -> Any:
@@ -123,33 +131,28 @@ class DiskCache:
                 if not is_private(path, os.fstat(file.fileno())):
                     return None
                 content = map_file(file)
-            checksum, length = _HEADER.unpack_from(content)
-        except (OSError, ValueError, struct.error):
+        except (OSError, ValueError):
             return None
-        body = content[_HEADER.size :]
-        if checksum != _checksum(key, length, [body]):
+        if content[-_CHECKSUM_BYTES:] != _checksum(key, [content[:-_CHECKSUM_BYTES]]):
             return None
         with suppress(OSError):
             os.utime(path)
-        arrays = content[_aligned(_HEADER.size + length) :]
-        return self._decode(json.loads(bytes(body[:length])), arrays)
+        return decode(content, self._records)
 
     def write(self, key: str, entry: object) -> None:
         from pathlib import Path
 
         from lowlite.files import write_atomically
 
-        arrays = _Arrays()
-        document = json.dumps(_encode(entry, arrays)).encode()
-        body = [document, bytes(-(_HEADER.size + len(document)) % ALIGNMENT), *arrays.pieces]
-        if (size := _HEADER.size + sum(map(len, body))) > MAX_BYTES // 2:
+        pieces = encode(entry)
+        if (size := sum(map(len, pieces))) > MAX_BYTES // 2:
             return
-        header = _HEADER.pack(_checksum(key, len(document), body), len(document))
+        pieces.append(_checksum(key, pieces))
         with suppress(OSError):
             os.makedirs(self.folder, 0o700, exist_ok=True)
             if is_private(self.folder, os.stat(self.folder)):
                 self._make_room(size)
-                write_atomically(Path(self.folder, key), [header, *body], 0o600)
+                write_atomically(Path(self.folder, key), pieces, 0o600)
 
     def holds(self, key: str) -> bool:
         return os.path.exists(os.path.join(self.folder, key))
@@ -167,43 +170,6 @@ class DiskCache:
                 with suppress(OSError):  # it is gone already, or on Windows still mapped
                     os.unlink(entry)
 
-    def _decode(self, item: Any, arrays: memoryview) -> Any:
-        match item:
-            case list():
-                return tuple(self._decode(part, arrays) for part in item)
-            case {"record": name, "fields": fields}:
-                return self._records[name](*self._decode(fields, arrays))
-            case {"items": items}:
-                return dict(self._decode(items, arrays))
-            case {"bytes": size, "offset": offset}:
-                return bytes(arrays[offset : offset + size])
-            case {"dtype": name, "shape": shape, "offset": offset}:
-                dtype = dtype_named(name)
-                return np.frombuffer(arrays, dtype, math.prod(shape), offset).reshape(shape)
-        return item
-
-
-class _Arrays:
-    """The pieces of an entry's tail, which are views: weights go to the file without a copy."""
-
-    def __init__(self) -> None:
-        self.pieces: list[Any] = []
-        self.size = 0
-
-    def add(self, content: bytes | np.ndarray) -> int:
-        """The offset that it will have."""
-        offset = _aligned(self.size)
-        self.pieces += [bytes(offset - self.size), content]
-        self.size = offset + len(content)
-        return offset
-
-    def add_scattered(self, content: Scattered) -> int:
-        start = self.add(b"")
-        for offset, piece in (*content.pieces, (content.size, b"")):
-            self.pieces += [bytes(start + offset - self.size), piece]
-            self.size = start + offset + len(piece)
-        return start
-
 
 def _gathered(item: Any) -> Any:
     if type(item) is tuple:
@@ -211,38 +177,16 @@ def _gathered(item: Any) -> Any:
     return item.gathered() if isinstance(item, Scattered) else item
 
 
-def _encode(item: Any, arrays: _Arrays) -> Any:
-    if isinstance(item, dict):
-        return {"items": _encode(list(item.items()), arrays)}
-    if isinstance(item, Scattered):
-        return {"dtype": "uint8", "shape": [item.size], "offset": arrays.add_scattered(item)}
-    if hasattr(item, "_fields"):
-        return {"record": type(item).__name__, "fields": _encode([*item], arrays)}
-    if isinstance(item, tuple | list):
-        return [_encode(part, arrays) for part in item]
-    if not isinstance(item, bytes | np.ndarray):
-        return item.item() if isinstance(item, np.generic) else item
-    if isinstance(item, bytes):
-        return {"bytes": len(item), "offset": arrays.add(item)}
-    offset = arrays.add(item.ravel().view(np.uint8))
-    return {"dtype": item.dtype.name, "shape": item.shape, "offset": offset}
-
-
 def _size_of(entry: object) -> int:
-    _encode(entry, arrays := _Arrays())
-    return arrays.size + 2**12
+    return array_bytes(entry) + 2**12
 
 
-def _aligned(size: int) -> int:
-    return size + -size % ALIGNMENT
-
-
-def _checksum(key: str, length: int, body: Iterable[Any]) -> int:
+def _checksum(key: str, pieces: Iterable[Any]) -> bytes:
     """It covers the key, so that an entry under another's name is a miss."""
-    checksum = zlib.crc32(f"{key} {length}".encode())
-    for piece in body:
+    checksum = zlib.crc32(key.encode())
+    for piece in pieces:
         checksum = zlib.crc32(piece, checksum)
-    return checksum
+    return checksum.to_bytes(_CHECKSUM_BYTES, "little")
 
 
 Cache = DiskCache | MemoryCache

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, MutableMapping
 from typing import TYPE_CHECKING
 
-from cachetools import LRUCache
-
+from lowlite.jit.cache import least_recently_used
 from lowlite.jit.loader import Loader
 from lowlite.jit.segments import Action, InPython, Ready, Segment, View
-from lowlite.runtime.instance import Instance, Scratch
+from lowlite.runtime.instance import Code, Instance, Scratch
 from lowlite.system.forks import delaying_forks
 
 if TYPE_CHECKING:
@@ -36,13 +35,15 @@ class Library:
     def __init__(self, loader: Loader, may_never_end: bool = False) -> None:
         self._may_never_end = may_never_end
         self.loader, self.key, self._scratch = loader, loader.key, Scratch()
-        self._segments: LRUCache[str, Segment] = LRUCache(MAX_SEGMENT_BYTES, _size_of_segment)
-        self._instances: LRUCache[str, Instance] = LRUCache(MAX_INSTANCE_BYTES, _size_of_instance)
+        # The first two are bounded from their first entry on. A file bounds the third.
+        self._segments: MutableMapping[str, Segment] = {}
+        self._instances: MutableMapping[str, Instance] = {}
+        self._precompiled: dict[Code, Instance] = {}
 
     def find(self, key: str) -> Ready | None:
         """The segment, if it and all of its code are still there."""
         if key not in self._segments and (stored := self.loader.cache.read(key)):
-            self._segments[key] = stored
+            self._keep(key, stored)
         segment = self._segments.get(key)
         return self._ready(segment, {}) if segment else None
 
@@ -50,10 +51,20 @@ class Library:
         """`programs` holds the source of the segment's code, for any that has to be compiled."""
         ready = self._ready(segment, programs)
         assert ready
-        self._segments[key] = segment
+        self._keep(key, segment)
         if segment.is_plain_data:
             self.loader.cache.write(key, segment)
         return ready
+
+    def precompiled(self, segment: Segment, code: Code) -> Ready:
+        """A whole segment from a compiled file."""
+        if code not in self._precompiled:
+            self._precompiled[code] = self._instance_of(code)
+        return Ready(segment, [self._precompiled[code]])
+
+    def _keep(self, key: str, segment: Segment) -> None:
+        self._segments = self._segments or least_recently_used(MAX_SEGMENT_BYTES, _size_of_segment)
+        self._segments[key] = segment
 
     def _ready(self, segment: Segment, programs: Mapping[str, ir.Program]) -> Ready | None:
         actions: list[Action] = []
@@ -78,7 +89,14 @@ class Library:
             if program is None:
                 return None
             code = loader.compile(key, program)
-        instance = self._instances[key] = Instance(code, self._scratch, loader.team, loader.guard)
+        if not self._instances:
+            self._instances = least_recently_used(MAX_INSTANCE_BYTES, _size_of_instance)
+        instance = self._instances[key] = self._instance_of(code)
+        return instance
+
+    def _instance_of(self, code: Code) -> Instance:
+        loader = self.loader
+        instance = Instance(code, self._scratch, loader.team, loader.guard)
         if self._may_never_end:
             with delaying_forks():
                 from lowlite.runtime.interrupts import interruptible

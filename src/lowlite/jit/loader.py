@@ -1,44 +1,93 @@
-"""Code for one model and one set of options: from the cache, or else from the compiler."""
+"""Code for one model and one set of options: from a compiled file, the cache or the compiler."""
 
 from __future__ import annotations
 
+import os
 from typing import TYPE_CHECKING
 
+from lowlite.errors import InputError
+from lowlite.jit import outline, segments
 from lowlite.jit.cache import IN_MEMORY, Cache, DiskCache, KernelCache, cached, digest, host_stamp
-from lowlite.jit.outline import GraphOutline, Outline, Port, SignatureOutline
-from lowlite.jit.segments import Native, Segment, Step, View
-from lowlite.jit.sizes import OpenSizes
+from lowlite.jit.llvm import require_llvm
 from lowlite.jit.source import Source
 from lowlite.jit.weights import Weights
-from lowlite.runtime.artifact import Artifact, KernelInfo, Slot
+from lowlite.runtime.artifact import Artifact
 from lowlite.runtime.instance import Code
 from lowlite.runtime.pool import guard_mode
 from lowlite.runtime.threads import Team, usable_threads
+from lowlite.system.forks import delaying_forks
 
 if TYPE_CHECKING:
     from lowlite import ir
+    from lowlite.jit.precompiled import Precompiled
     from lowlite.jit.timing import Timer
+    from lowlite.model import ModelSource
 
-_RECORDS: list[type] = [Artifact, Slot, KernelInfo, Segment, Step, Native, View, OpenSizes]
-_RECORDS += [Outline, GraphOutline, SignatureOutline, Port]
+CompiledFile = str | os.PathLike[str] | None
+
+
+def loader_for(
+    model: ModelSource, exact: bool, threads: int | None, compiled: CompiledFile = None
+) -> Loader:
+    """With the code of the file that `compiled` names, or else LOWLITE_COMPILED, if either does."""
+    if not isinstance(compiled, str | os.PathLike | None):
+        raise InputError(f"compiled takes the path of a file, not {type(compiled).__name__}.")
+    with delaying_forks(may_log=False):
+        source = Source(model)
+        if path := os.environ.get("LOWLITE_COMPILED") if compiled is None else compiled:
+            from lowlite.jit.precompiled import Precompiled
+    precompiled = Precompiled.find(os.fspath(path), source, bool(exact)) if path else None
+    return Loader(source, bool(exact), threads, precompiled=precompiled)
+
+
+class _Store:
+    """A model's place in the cache."""
+
+    def __init__(self, source: Source, guard: str) -> None:
+        with delaying_forks(may_log=False):
+            records = (*outline.RECORDS, *segments.RECORDS)
+            self.cache: Cache = DiskCache(records) if source.is_on_disk else IN_MEMORY
+            self.model = digest(host_stamp(), source.digest, guard)
+        self.weights = Weights(self.cache, digest(self.model, "weights"), guard)
 
 
 class Loader:
-    """With a `timer`, the code counts the ticks of each kernel."""
+    """With a `timer`, the code counts the ticks of each kernel.
+
+    As long as `precompiled` has all that is asked for, nothing touches the cache.
+    """
 
     def __init__(
-        self, source: Source, exact: bool, threads: int | None = None, timer: Timer | None = None
+        self,
+        source: Source,
+        exact: bool,
+        threads: int | None = None,
+        timer: Timer | None = None,
+        precompiled: Precompiled | None = None,
     ) -> None:
         self.source, self.exact, self.threads, self.timer = source, exact, threads, timer
-        self.cache: Cache = DiskCache(_RECORDS) if source.is_on_disk else IN_MEMORY
-        self.guard, size = guard_mode(), usable_threads(threads)
-        self.team = Team(size, cached("team", _build_team)) if size > 1 else None
-        model = digest(host_stamp(), source.digest, self.guard)
-        self._weights = Weights(self.cache, digest(model, "weights"), self.guard)
-        self._salt = digest(model, exact, size > 1, timer is None)
+        self.precompiled, self.guard = precompiled, guard_mode()
+        with delaying_forks(may_log=False):
+            size = usable_threads(threads)
+        self._is_shared = size > 1
+        self._stored = None if precompiled else _Store(source, self.guard)
+        self.team: Team | None = None
+        if precompiled:
+            self.team = Team(size, precompiled.team_code)
+        elif self._is_shared:
+            self.team = Team(size, cached("team", _build_team))
+
+    @property
+    def _store(self) -> _Store:
+        self._stored = self._stored or _Store(self.source, self.guard)
+        return self._stored
+
+    @property
+    def cache(self) -> Cache:
+        return self._store.cache
 
     def key(self, *parts: object) -> str:
-        return digest(self._salt, *parts)
+        return digest(self._store.model, self.exact, self._is_shared, self.timer is None, *parts)
 
     def find(self, key: str) -> Code | None:
         """The code, if it and all of its weights are still in the cache."""
@@ -46,24 +95,26 @@ class Loader:
         return artifact and self._loaded(artifact)
 
     def compile(self, key: str, program: ir.Program) -> Code:
+        require_llvm()
         from lowlite.codegen.build import Options, build
         from lowlite.codegen.llvm.host import host_target
 
-        options = Options(self.team is not None, not self.exact, self.timer is not None, self.guard)
-        packer = self._weights.packer()
+        options = Options(self._is_shared, not self.exact, self.timer is not None, self.guard)
+        packer = self._store.weights.packer()
         artifact = build(program, host_target(), packer, options, KernelCache(self.cache))
-        self._weights.add(packer)
+        self._store.weights.add(packer)
         self.cache.write(key, artifact)
         code = self._loaded(artifact)
         assert code
         return code
 
     def _loaded(self, artifact: Artifact) -> Code | None:
-        packs = [pack for key in artifact.packs if (pack := self._weights.find(key))]
+        packs = [pack for key in artifact.packs if (pack := self._store.weights.find(key))]
         return Code(artifact, packs) if len(packs) == len(artifact.packs) else None
 
 
 def _build_team() -> tuple[bytes, bytes]:
+    require_llvm()
     from lowlite.codegen.build import build_team
     from lowlite.codegen.llvm.host import host_target
 

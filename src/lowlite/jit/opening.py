@@ -39,11 +39,13 @@ def lower_open(
     pattern: Pattern,
     largest: Mapping[str, int],
     inputs: Sequence[np.ndarray],
+    guess: int | None = None,
 ) -> Opened | None:
     """A static program for any inputs that fit the pattern.
 
-    `largest` has the sizes seen so far, and a run's `inputs`, if given, show more. There is no
-    program if the model's structure depends on more than sizes, or if a size has nothing to go by.
+    `largest` has the sizes seen so far, and a run's `inputs`, if given, show more. `guess` stands
+    in for any other. There is no program if the model's structure depends on more than sizes, or
+    if a size has nothing to go by.
     """
     context, largest = replace(context, checks_assumptions=True), dict(largest)
 
@@ -62,7 +64,7 @@ def lower_open(
             largest[name] = max(size, largest.get(name, size))
         tensors = enumerate(context.model.graphs[graph].tensors)
         derived = {i: shape for i, x in tensors if symbols_in(shape := context.shapes.get(x, ()))}
-        padded = _padded(program, largest, symbols_in(tuple(derived.values())))
+        padded = _padded(program, largest, symbols_in(tuple(derived.values())), guess)
     except Error:
         return None
     given = set(padded.given)
@@ -86,16 +88,18 @@ def _room(size: int, factor: float, least: int) -> int:
     return room if room < 64 else ir.round_up(room - 64, 128) + 64
 
 
-def _padded(program: ir.Program, largest: Mapping[str, int], reported: Sequence[Symbol]) -> Padded:
+def _padded(
+    program: ir.Program, largest: Mapping[str, int], reported: Sequence[Symbol], guess: int | None
+) -> Padded:
     """With the most room that is not too much. A bound is best, since no run can exceed it."""
 
     def attempt(takes_bounds: bool, margin: tuple[float, int]) -> Padded:
         def choose(size: OpenSize) -> int:
             if size.bound is not None and takes_bounds:
                 return size.bound
-            if size.symbol not in largest and not size.is_in_control_flow:
+            if not (size.symbol in largest or guess or size.is_in_control_flow):
                 raise ir.UndecidableError(f"no run has shown how large {size.symbol} may be")
-            return _room(largest.get(size.symbol, FIRST_GUESS), *margin)
+            return _room(largest.get(size.symbol, guess or FIRST_GUESS), *margin)
 
         return pad_to_capacity(program, choose, [*map(ir.symbol, reported)])
 

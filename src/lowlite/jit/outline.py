@@ -83,3 +83,6 @@ class Outline(NamedTuple):
     entries: dict[int, GraphOutline]  # of the graphs that a caller can start
     signatures: tuple[SignatureOutline, ...]
     may_never_end: bool
+
+
+RECORDS = (Outline, GraphOutline, SignatureOutline, Port)  # which are stored

@@ -13,6 +13,7 @@ import numpy as np
 
 from lowlite.jit.cache import digest
 from lowlite.jit.sizes import OpenSizes
+from lowlite.runtime.artifact import Artifact, KernelInfo, Slot
 from lowlite.runtime.instance import Instance
 
 Action = Callable[[Sequence[np.ndarray]], Sequence[np.ndarray]]
@@ -72,6 +73,9 @@ class Segment(NamedTuple):
         if name in self.arbitrary:
             return np.frombuffer(os.urandom(default.nbytes), default.dtype).reshape(default.shape)
         return default
+
+
+RECORDS = (Segment, Step, Native, View, OpenSizes, Artifact, Slot, KernelInfo)  # which are stored
 
 
 class Ready(NamedTuple):

@@ -33,11 +33,15 @@ class Session:
         self.loader, self.source, self._keep_all = loader, loader.source, bool(keep_all)
         self.state = State(loader.guard)
         self._runners: dict[int, Runner] = {}
-        key = loader.key("outline", self._keep_all)
-        if (outline := loader.cache.read(key)) is None:
+        file = loader.precompiled
+        self.outline: Outline = (file and file.outline(self._keep_all)) or self._cached_outline()
+
+    def _cached_outline(self) -> Outline:
+        key = self.loader.key("outline", self._keep_all)
+        if (outline := self.loader.cache.read(key)) is None:
             with delaying_forks():
-                loader.cache.write(key, outline := self._first_look())
-        self.outline: Outline = outline
+                self.loader.cache.write(key, outline := self._first_look())
+        return outline
 
     def _first_look(self) -> Outline:
         """Refuses a model of which nothing can run."""

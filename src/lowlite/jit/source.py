@@ -35,7 +35,8 @@ class Source:
     def __init__(self, source: ModelSource) -> None:
         # A model that is given as bytes may have been decrypted, and must not reach the disk.
         self.is_on_disk = isinstance(source, str | os.PathLike | FileContent)
-        self._name = os.fspath(source) if isinstance(source, str | os.PathLike) else "The content"
+        self.path = os.fspath(source) if isinstance(source, str | os.PathLike) else None
+        self._name = "The content" if self.path is None else self.path
         self._content: bytes | None = None
         self._model: Model | None = None
         if isinstance(source, bytes):

@@ -11,12 +11,11 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
 from lowlite import ir
-from lowlite.jit.library import Library
 from lowlite.jit.segments import InPython, Native, Ready, Segment, Step, View, Walk, input_name
 from lowlite.jit.sizes import OpenSizes
 from lowlite.lowering import Context, Scope
@@ -31,8 +30,16 @@ class _NeedsInputsError(Exception):
     """Lowering has asked its first question, and there is no run to answer it."""
 
 
+class Segments(Protocol):
+    """Takes what is recorded: a `Library`, or whatever compiles ahead of time."""
+
+    def key(self, *parts: object) -> str: ...
+
+    def add(self, key: str, segment: Segment, programs: Mapping[str, ir.Program]) -> Ready: ...
+
+
 class Tracer:
-    def __init__(self, library: Library, context: Context, graph: int) -> None:
+    def __init__(self, library: Segments, context: Context, graph: int) -> None:
         self._library, self.context, self._graph = library, context, graph
         self._names: dict[ir.Value, str] = {}
         self._name_count = 0
@@ -102,7 +109,9 @@ class Tracer:
             for index, tensor in enumerate(self.context.model.graphs[self._graph].tensors)
             if seen.get(tensor, tensor.shape) != tensor.shape
         }
-        segment = Segment(steps, self._defaults, shapes, (*self.context.arbitrary,), **ending)
+        segment = Segment(
+            steps, self._defaults, shapes, (*sorted(self.context.arbitrary),), **ending
+        )
         programs, self._programs = self._programs, {}
         return self._library.add(key, segment, programs)
 

@@ -49,9 +49,10 @@ class Variants:
 
     def __init__(self, library: Library, state: State, graph: int, outline: GraphOutline) -> None:
         self._library, self._loader, self._state = library, library.loader, state
-        self._graph, self._results = graph, outline.results
+        self._graph, self._outline, self._results = graph, outline, outline.results
         self._declared = tuple(outline.ports[number].shape for number in outline.inputs)
         self._has_run_declared = False
+        self._is_precompiled = False  # whether the latest code came from a compiled file
         # For each family of shapes: the first that ran, and then each that needed more room.
         self._histories: dict[str, tuple[Shapes, ...]] = {}
         self._set_apart: set[Shapes] = set()  # as `_small_sizes` gives them
@@ -59,6 +60,12 @@ class Variants:
         self._declined: set[tuple[Pattern, bool]] = set()
 
     def first(self, shapes: Shapes) -> Ready:
+        file = self._loader.precompiled
+        found = file and file.program(self._graph, self._outline, shapes, self._state.arrays)
+        self._is_precompiled = found is not None
+        return self._library.precompiled(*found) if found else self._compiled(shapes)
+
+    def _compiled(self, shapes: Shapes) -> Ready:
         may_open, kind = self._may_open_inputs(shapes), self._kind(shapes)
         if may_open and (ready := self._library.find(self._open_key(shapes))):
             assert ready.segment.sizes
@@ -71,7 +78,7 @@ class Variants:
         if may_open and (ready := self._open_inputs(shapes)):
             return ready
         if self._kind(shapes) != kind:
-            return self.first(shapes)
+            return self._compiled(shapes)
         with self._tracer() as tracer:
             instead = cache(partial(self._open, shapes, shapes, {}))
             return tracer.start(key, shapes, self._outputs, instead)
@@ -86,6 +93,8 @@ class Variants:
 
     def grown(self, sizes: OpenSizes, failure: str, inputs: Sequence[np.ndarray]) -> Ready | None:
         """With more room, if that is what a run lacked."""
+        if self._is_precompiled and (file := self._loader.precompiled):
+            file.report_failure(failure, failure in sizes.overflows)
         if failure not in sizes.overflows:
             return None
         name, capacity = sizes.overflows[failure]
@@ -119,7 +128,7 @@ class Variants:
         """Most models keep their declared shapes, and so never read or write a history."""
         if shapes == self._declared:
             self._has_run_declared = True
-        elif len(self._history(shapes)) < SPECIALIZED:
+        elif not self._is_precompiled and len(self._history(shapes)) < SPECIALIZED:
             self._remember(shapes)
 
     # Keys

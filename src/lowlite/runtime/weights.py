@@ -29,6 +29,15 @@ class Scattered(NamedTuple):
             memory[offset : offset + piece.size] = piece
         return memory
 
+    def in_order(self) -> list[bytes | np.ndarray]:
+        """The pieces, and the zeros around them."""
+        parts: list[bytes | np.ndarray] = []
+        end = 0
+        for offset, piece in self.pieces:
+            parts += [bytes(offset - end), piece]
+            end = offset + piece.size
+        return [*parts, bytes(self.size - end)]
+
 
 class Pack:
     """Aligned bytes, which nothing writes."""

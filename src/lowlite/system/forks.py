@@ -4,12 +4,11 @@ A child has only the thread that forked. Any lock that another thread held stays
 compiling holds many: LLVM's, llvmlite's, and Python's own for each module that it is importing.
 """
 
-# Its own hook takes a lock that compiling needs. Ours runs sooner only by being registered later.
-import logging  # noqa: F401
 import os
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import cache
 
 from lowlite.system import IS_POSIX
 
@@ -18,8 +17,13 @@ _working: list[int] = []  # the threads within `delaying_forks`
 
 
 @contextmanager
-def delaying_forks() -> Iterator[None]:
-    """A fork in another thread waits until this ends. Any number of threads may be inside."""
+def delaying_forks(may_log: bool = True) -> Iterator[None]:
+    """A fork in another thread waits until this ends. Any number of threads may be inside.
+
+    Work that cannot reach `logging` may say so, which spares a warm start importing it.
+    """
+    if may_log:
+        _wait_before_logging_locks()
     thread = threading.get_ident()
     with _changed:
         _working.append(thread)
@@ -41,7 +45,20 @@ def _wait_for_others() -> None:
     _changed.wait_for(lambda: set(_working) <= {threading.get_ident()})
 
 
-if IS_POSIX:
-    os.register_at_fork(
-        before=_wait_for_others, after_in_parent=_changed.release, after_in_child=_changed.release
-    )
+def _wait_at_forks() -> None:
+    if IS_POSIX:
+        release = _changed.release
+        os.register_at_fork(
+            before=_wait_for_others, after_in_parent=release, after_in_child=release
+        )
+
+
+@cache
+def _wait_before_logging_locks() -> None:
+    """Its own hook takes a lock that compiling needs. Ours runs first if registered later."""
+    import logging  # noqa: F401
+
+    _wait_at_forks()
+
+
+_wait_at_forks()

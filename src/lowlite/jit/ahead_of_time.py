@@ -1,0 +1,148 @@
+"""Building the file that `precompiled.py` loads: each model is lowered once, for all the CPUs.
+
+Nothing here reads the cache or runs the code, so the file depends only on the arguments.
+"""
+
+import hashlib
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cache, partial
+from typing import Any
+
+from lowlite import ir
+from lowlite.codegen.build import Options, build, build_team
+from lowlite.codegen.conventions import windows_prefix
+from lowlite.compiler.sizes.symbols import with_strings
+from lowlite.errors import UnsupportedError
+from lowlite.jit.cache import digest
+from lowlite.jit.compiled_file import file_pieces
+from lowlite.jit.opening import lower_open
+from lowlite.jit.outline import GraphOutline
+from lowlite.jit.precompiled import Contents, CpuCode, SystemCode, Variant, release
+from lowlite.jit.records import encode
+from lowlite.jit.segments import Ready, Segment
+from lowlite.jit.sizes import Pattern
+from lowlite.jit.tracing import Tracer
+from lowlite.lowering import Context, Scope
+from lowlite.machines.baselines import needed_features, rank, restricted
+from lowlite.machines.cpus import Cpu, is_arm
+from lowlite.model import Model
+from lowlite.runtime.weights import Packer
+
+
+class NeedsRunError(UnsupportedError):
+    """The model runs, but only a run can decide its code."""
+
+
+class Recorder:
+    """Lowers graphs to whole programs. It takes a library's place, and keeps them uncompiled."""
+
+    def __init__(self, model: Model, exact: bool, max_size: int | None = None) -> None:
+        self.model, self._exact, self._max_size = model, exact, max_size
+        self.variants: list[Variant] = []
+        self.programs: dict[str, ir.Program] = {}
+
+    def key(self, *parts: object) -> str:
+        return digest(*parts)
+
+    def add(self, key: str, segment: Segment, programs: Mapping[str, ir.Program]) -> Ready:
+        if segment.is_whole:
+            self.programs |= programs
+        return Ready(segment, ())
+
+    def lower(
+        self, graph: int, outline: GraphOutline, inputs: Pattern, largest: Mapping[str, int] = {}
+    ) -> None:
+        """For these input shapes, in which each name is a size that varies up to its `largest`."""
+        outputs = [self.model.graphs[graph].tensors[number] for number in outline.results]
+
+        @cache
+        def opened() -> Ready | None:
+            tracer = Tracer(self, Context(self.model, self._exact), graph)
+            found = lower_open(tracer.context, graph, outputs, inputs, largest, (), self._max_size)
+            return found and tracer.record_open("", *found)
+
+        if largest:
+            ready = opened()
+        else:
+            shapes: Any = inputs
+            tracer = Tracer(self, Context(self.model, self._exact), graph)
+            ready = tracer.start("", shapes, outputs, opened)
+        if not (ready and ready.segment.is_whole):
+            raise NeedsRunError(self._obstacle(graph, inputs, bool(largest)))
+        self.variants.append(Variant(graph, outline.results, inputs, ready.segment))
+
+    def _obstacle(self, graph: int, inputs: Any, is_open: bool) -> str:
+        if is_open:
+            return "its inputs' sizes cannot be left open. List its shapes with --shape instead"
+
+        def ask(so_far: ir.Program) -> Any:
+            place = ", ".join(so_far.outputs[0].node.sources) or "an input"
+            reason = _strings(so_far) or (
+                f"its structure depends on the data from {place}"
+                + ("" if self._max_size else ". If that is a size, bound it with --max-size")
+            )
+            raise NeedsRunError(reason)
+
+        program = Scope(Context(self.model, self._exact), ask).program(graph, inputs)
+        return _strings(program) or "a variable changes its shape"
+
+
+def _strings(program: ir.Program) -> str:
+    node = with_strings(program.nodes)
+    if node or any(x.dtype.kind == "O" for x in (*program.parameters, *program.results)):
+        place = ", ".join(node.sources) if node else "an input or output"
+        return f"{place} has strings or hash tables, which run in Python"
+    return ""
+
+
+@dataclass(frozen=True)
+class Lowered:
+    digest: bytes  # of the model's file
+    contents: Contents
+    programs: Mapping[str, ir.Program]
+
+
+def compiled_file(
+    families: Sequence[Sequence[Lowered]], cpus: Sequence[Cpu], exact: bool
+) -> list[Any]:
+    """In pieces. The models of one family have mostly the same weights, and share them."""
+    sections: dict[str, list[Any]] = {}
+
+    def section(pieces: list[Any]) -> str:
+        """Its name is its digest, so CPUs that pack weights alike share one section."""
+        content = hashlib.sha256()
+        for piece in pieces:
+            content.update(piece)
+        sections[name := content.hexdigest()[:32]] = pieces
+        return name
+
+    cpus = sorted((restricted(replace(cpu, convention="ccc")) for cpu in cpus), key=rank)
+    models: dict[str, dict[str, Any]] = {
+        model.digest.hex(): {"contents": section(encode(model.contents)), "code": [], "weights": []}
+        for family in families
+        for model in family
+    }
+    for cpu in cpus:
+        for model, code, weights in _built(families, cpu, exact):
+            models[model.digest.hex()]["code"].append(section(encode(code)))
+            models[model.digest.hex()]["weights"].append(section(weights))
+    listed = [{"name": cpu.name, "features": sorted(needed_features(cpu))} for cpu in cpus]
+    return file_pieces(release() | {"exact": exact, "cpus": listed, "models": models}, sections)
+
+
+def _built(
+    families: Sequence[Sequence[Lowered]], cpu: Cpu, exact: bool
+) -> Iterator[tuple[Lowered, CpuCode, list[Any]]]:
+    """Code that threads may share serves one thread too, as a team of one."""
+    posix = windows = SystemCode(b"", build_team(cpu))
+    if not is_arm(cpu.triple):
+        windows = SystemCode(windows_prefix(cpu), build_team(replace(cpu, convention="win64cc")))
+    kernels: dict[str, bytes] = {}
+    for family in families:
+        packer, options = Packer(), Options(threads=True, flushes=not exact)
+        compiled = partial(build, cpu=cpu, packer=packer, options=options, objects=kernels)
+        # There is one pack, which is still growing, so an artifact's name for it means nothing.
+        built = [{key: compiled(x) for key, x in model.programs.items()} for model in family]
+        for model, artifacts in zip(family, built, strict=True):
+            yield model, CpuCode(artifacts, posix, windows), packer.content.in_order()

@@ -1,0 +1,248 @@
+"""A model's code from a file that `lowlite compile` wrote, and what to say if it does not fit.
+
+The file's index lists CPUs, best first. For each model, by its digest, it names the sections with
+a `Contents`, and for each CPU with a `CpuCode` and with the weights.
+"""
+
+from __future__ import annotations
+
+import os
+import sys
+import weakref
+from collections.abc import Mapping
+from typing import BinaryIO, NamedTuple
+
+import numpy as np
+
+from lowlite.errors import ExecutionError, InputError, UnsupportedError
+from lowlite.jit import outline, segments
+from lowlite.jit.cache import source_stamp
+from lowlite.jit.compiled_file import Index, read_index, read_sections
+from lowlite.jit.llvm import has_llvm
+from lowlite.jit.outline import GraphOutline, Outline
+from lowlite.jit.records import decode
+from lowlite.jit.segments import Native, Segment
+from lowlite.jit.sizes import Pattern, Shape
+from lowlite.jit.source import Source
+from lowlite.runtime.artifact import Artifact, Slot
+from lowlite.runtime.instance import Code
+from lowlite.runtime.weights import Pack
+from lowlite.system.features import AARCH64, X86_64, cpu_features
+from lowlite.version import __version__
+
+# So that the interpreters of one process share their weights.
+_IN_USE = weakref.WeakValueDictionary[str, Pack]()
+_REPORTED: set[tuple[str, bytes]] = set()
+
+
+class Variant(NamedTuple):
+    """A whole program for one graph."""
+
+    graph: int
+    results: tuple[int, ...]
+    inputs: Pattern
+    segment: Segment
+
+    @property
+    def key(self) -> str:
+        [step] = self.segment.steps
+        assert isinstance(step.work, Native)
+        return step.work.key
+
+    def takes(self, shapes: tuple[Shape, ...]) -> bool:
+        if not (code := self.segment.sizes):
+            return shapes == self.inputs
+        has_ranks = [*map(len, shapes)] == [*map(len, self.inputs)]
+        return has_ranks and (sizes := code.match(shapes)) is not None and code.accept(sizes)
+
+
+class Contents(NamedTuple):
+    """What a file has of one model, for every CPU alike."""
+
+    outline: Outline
+    keeps_all: bool  # tensors, as results
+    variants: tuple[Variant, ...]
+    # Graphs that run on no code, with these shapes or with any. Lowering them gives the reason.
+    failing: tuple[tuple[int, tuple[Shape, ...] | None], ...]
+
+
+class SystemCode(NamedTuple):
+    """What depends on the system's calling convention."""
+
+    prefix: bytes  # to put before each image
+    team: tuple[bytes, bytes]
+
+
+class CpuCode(NamedTuple):
+    artifacts: dict[str, Artifact]
+    posix: SystemCode
+    windows: SystemCode
+
+
+_RECORDS = (*outline.RECORDS, *segments.RECORDS, Variant, Contents, SystemCode, CpuCode)
+
+
+def release() -> Index:
+    """What must be the same for a file to load: the version, and the source that runs its code."""
+    return {"version": __version__, "runtime": source_stamp("jit", "runtime")}
+
+
+class _MisfitError(Exception):
+    """Its arguments are what the file lacks, and how to build one that does not."""
+
+
+class Precompiled:
+    """One model's part of a file, for this CPU."""
+
+    @staticmethod
+    def find(path: str, source: Source, exact: bool) -> Precompiled | None:
+        """None if the file does not fit, and lowlite can compile instead."""
+        try:
+            with open(path, "rb") as file:
+                return Precompiled(file, source, exact)
+        except OSError as error:
+            raise InputError(f"Cannot read the compiled file {path}: {error.strerror}.") from None
+        except _MisfitError as error:
+            misfit = error.args
+        _report(path, source, *misfit)
+        return None
+
+    def __init__(self, file: BinaryIO, source: Source, exact: bool) -> None:
+        self._path, self._source, index = file.name, source, read_index(file)
+        if index["version"] != __version__:
+            versions = f"lowlite {index['version']}, and this is {__version__}"
+            raise _MisfitError(f"was built by {versions}", "this version")
+        try:
+            contents, code, weights = _sections_for(index, source, exact)
+        except _MisfitError:
+            read_sections(file, index, ())  # damage is the first thing to know of
+            raise
+        pack = _IN_USE.get(weights)
+        sections = read_sections(file, index, [contents, code] + ([] if pack else [weights]))
+        self._pack = _IN_USE[weights] = pack or Pack(sections[weights])
+        self._contents: Contents = decode(sections[contents].data.toreadonly(), _RECORDS)
+        self._code: CpuCode = decode(sections[code].data.toreadonly(), _RECORDS)
+        self._system = self._code.windows if sys.platform == "win32" else self._code.posix
+        self._mapped: dict[str, Code] = {}
+
+    @property
+    def team_code(self) -> tuple[bytes, bytes]:
+        return self._system.team
+
+    def outline(self, keep_all: bool) -> Outline | None:
+        if keep_all and not self._contents.keeps_all:
+            self._report("does not keep the inner tensors of {}", "--keep-tensors")
+            return None
+        return self._contents.outline
+
+    def program(
+        self,
+        graph: int,
+        outline: GraphOutline,
+        shapes: tuple[Shape, ...],
+        state: Mapping[str, np.ndarray],
+    ) -> tuple[Segment, Code] | None:
+        """For these shapes and for the variables as they are now."""
+        variants, failing = self._contents.variants, self._contents.failing
+        own = [x for x in variants if (x.graph, x.results) == (graph, outline.results)]
+        if variant := next((x for x in own if x.takes(shapes)), None):
+            slots = zip(variant.segment.defaults, self._code.artifacts[variant.key].states)  # noqa: B905
+            held = ((state[key], slot) for key, slot in slots if key in state)
+            if all(Slot(array.dtype.name, array.shape) == slot for array, slot in held):
+                return variant.segment, self._loaded(variant.key)
+            self._report("has no code for {} once a variable has changed its shape")
+        elif (graph, None) in failing or (graph, shapes) in failing:
+            pass
+        elif own:
+            flags = " ".join(_shape_flags(outline, shapes))
+            self._report(f"has no code for {{}} with inputs of {[*map(list, shapes)]}", flags)
+        elif any(x.graph == graph for x in variants):
+            self._report("does not keep the inner tensors of {}", "--keep-tensors")
+        else:
+            self._report(f"has no code for subgraph {graph} of {{}}")
+        return None
+
+    def _loaded(self, key: str) -> Code:
+        if key not in self._mapped:
+            artifact = self._code.artifacts[key]
+            artifact = artifact._replace(image=self._system.prefix + artifact.image)
+            self._mapped[key] = Code(artifact, [self._pack] * len(artifact.packs))
+        return self._mapped[key]
+
+    def report_failure(self, failure: str, lacks_room: bool) -> None:
+        """Of open code. Only compiling for the run's own sizes tells whether it had to fail."""
+        if lacks_room:
+            self._report(f"has too little room for {{}} ({failure})", "a larger --max-size")
+        elif not has_llvm():
+            raise ExecutionError(failure)
+
+    def _report(self, problem: str, remedy: str = "") -> None:
+        _report(self._path, self._source, problem, remedy)
+
+
+def _sections_for(index: Index, source: Source, exact: bool) -> tuple[str, str, str]:
+    """Exact code is right for every caller, so only the other kind can be a misfit."""
+    if index["runtime"] != release()["runtime"]:
+        raise _MisfitError(f"was built by another revision of lowlite {__version__}", "this one")
+    features = _usable_features()
+    fitting = [i for i, cpu in enumerate(index["cpus"]) if features.issuperset(cpu["features"])]
+    if not fitting:
+        names = ", ".join(cpu["name"] for cpu in index["cpus"])
+        raise _MisfitError(f"has code for {names}, which this CPU cannot run", _cpu_flag(features))
+    if (model := index["models"].get(source.digest.hex())) is None:
+        raise _MisfitError("has no code for {}", "that model")
+    if exact and not index["exact"]:
+        raise _MisfitError("has no code for exact mode", "--exact")
+    if os.environ.get("LOWLITE_GUARD"):
+        raise _MisfitError("has no code with guard pages, which LOWLITE_GUARD asks for", "")
+    return model["contents"], model["code"][fitting[0]], model["weights"][fitting[0]]
+
+
+def _usable_features() -> frozenset[str]:
+    """Of this machine, or of as much of it as the CPU named in LOWLITE_CPU has."""
+    if not (name := os.environ.get("LOWLITE_CPU")):
+        return cpu_features()
+    from lowlite.machines.baselines import needed_features
+    from lowlite.machines.cpus import ARM_TRIPLE, X86_TRIPLE, named_target
+
+    triple = ARM_TRIPLE if AARCH64 in cpu_features() else X86_TRIPLE
+    return cpu_features() & needed_features(named_target(triple, name))
+
+
+def _cpu_flag(features: frozenset[str]) -> str:
+    """For a common CPU that has no more than these."""
+    suitable = {
+        "x86-64-v3": {"avx2", "fma", "f16c"},
+        "x86-64-v2": {"sse4.2"},
+        "x86-64": {X86_64},
+        "cortex-a76": {"dotprod"},
+        "cortex-a53": {AARCH64},
+    }
+    return next((f"--cpu {name}" for name, needs in suitable.items() if needs <= features), "")
+
+
+def _shape_flags(outline: GraphOutline, shapes: tuple[Shape, ...]) -> list[str]:
+    import shlex
+
+    ports = [outline.ports[number] for number in outline.inputs]
+    changed = [(x.name, shape) for x, shape in zip(ports, shapes, strict=True) if shape != x.shape]
+    return [f"--shape {shlex.quote(f'{x}=' + ','.join(map(str, shape)))}" for x, shape in changed]
+
+
+def _report(path: str, source: Source, problem: str, remedy: str) -> None:
+    """Once for the file, or for each model if the `problem` has {} for its name.
+
+    It is an error if nothing can compile what the file lacks.
+    """
+    topic = path, source.digest if "{}" in problem else b""
+    problem = f"{path} {problem.replace('{}', source.path or 'the model that was given')}"
+    advice = remedy and f"Rebuild it by running `lowlite compile` with {remedy}."
+    if not has_llvm():
+        raise UnsupportedError(
+            f"{problem}, and llvmlite is not installed. {advice or 'Install it to compile here.'}"
+        )
+    if topic not in _REPORTED:
+        import logging
+
+        _REPORTED.add(topic)
+        logging.getLogger("lowlite").warning("%s. Compiling instead. %s", problem, advice)
