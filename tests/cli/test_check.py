@@ -13,7 +13,7 @@ target.takes("FULLY_CONNECTED ABS")
 
 @target.rule("FULLY_CONNECTED", most=4)
 def narrow(node, most):
-    '''A layer has at most {most} units.'''
+    '''Needs at most {most} units.'''
     if node.output.shape[1] > most:
         yield f"it has {node.output.shape[1]}"
 

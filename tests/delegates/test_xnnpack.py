@@ -1,5 +1,8 @@
 """The installed LiteRT applies the real delegate, which is the oracle throughout."""
 
+import contextlib
+import itertools
+
 import numpy as np
 import pytest
 from ai_edge_litert.interpreter import Interpreter
@@ -88,6 +91,30 @@ def test_a_slice_that_ends_at_0_is_wrong(end, mask, is_wrong):
     case = node("STRIDED_SLICE", [x(3), [0], [end], [1]], x(3), end_mask=mask)
     (got,), (want,) = (litert(case.model(), [np.ones(3, "f4")], k) for k in ("default", "builtin"))
     assert bool(case.verdict("xnnpack").warnings) == (got.shape != want.shape) == is_wrong
+
+
+@pytest.mark.parametrize("use", ["alone", "adjoint", "output", "shared"])
+@pytest.mark.parametrize("order", list(itertools.permutations(range(3))), ids=str)
+def test_the_square_of_a_transpose(order, use):
+    b, shape = lowlite.Builder(), (3, 3, 3)
+    turned = b.op("TRANSPOSE", [b.input(shape), list(order)], b.tensor(shape))
+    outputs = [b.op("BATCH_MATMUL", [turned, turned], b.tensor(shape), adj_y=use == "adjoint")]
+    if use in ("output", "shared"):
+        outputs.append(turned if use == "output" else b.op("ABS", [turned], b.tensor(shape)))
+    model, data = b.build(outputs), np.arange(27, dtype="f4").reshape(shape)
+    got, want = (litert(model, [data], kernels)[0] for kernels in ("default", "builtin"))
+    assert bool(lowlite.check(model, "xnnpack").nodes[1].warnings) == (got != want).any()
+
+
+@pytest.mark.parametrize("scale", [0.5, 0, -0.5, 6e-8, np.inf, np.nan])
+def test_block_scales(scale):
+    b, scales = lowlite.Builder(), np.float16([[0.5, 0.5], [0.5, scale]])
+    weights = b.constant(np.ones((2, 64)), "int4", scale=scales, block_size=32)
+    model = b.build(b.op("FULLY_CONNECTED", [b.input((1, 64)), weights, None], b.tensor((1, 2))))
+    (verdict,) = lowlite.check(model, "xnnpack").nodes
+    assert verdict.accepted
+    with pytest.raises(RuntimeError) if verdict.warnings else contextlib.nullcontext():
+        litert(model, [np.ones((1, 64), "f4")], "default")
 
 
 def dequantized(b, shape, dtype):

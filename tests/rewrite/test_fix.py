@@ -351,9 +351,8 @@ def test_dynamic_range_quantization_is_blamed(target):
     assert "dynamic-range" in lowlite.fix(model, target).obstacles[0].advice
 
 
-def test_nodes_that_the_gpu_accepts_and_then_leaves_are_rewritten():
+def test_nodes_that_the_gpu_leaves_are_rewritten():
     result = lowlite.fix(upsampling(True), "gpu")
-    assert all(node.accepted for node in result.before.nodes)
     assert not all(node.delegated for node in result.before.nodes)
     assert all(node.delegated and not node.warnings for node in result.report.nodes)
 

@@ -79,6 +79,12 @@ class Node:
         return f"{self.op}:{self.operator.custom_code}" if self.op == "CUSTOM" else self.op
 
     @property
+    def widens_weights(self) -> bool:
+        """Whether this is the DEQUANTIZE of a float16 constant."""
+        source = self.input(0) if self.op == "DEQUANTIZE" and self.outputs else None
+        return source is not None and source.type == "FLOAT16" and source.is_constant
+
+    @property
     def accepted(self) -> bool:
         """The verdict. A rule may ask for that of another node, such as a consumer."""
         return not self.refusals

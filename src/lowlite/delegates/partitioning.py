@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
-from lowlite.delegates.nodes import Finding, GraphView, Node, quoted
+from lowlite.delegates.nodes import Finding, GraphView, quoted
 from lowlite.delegates.subsets import Edges, claimed_subsets
 from lowlite.model import Operator
 
@@ -31,7 +31,7 @@ def split_graph(graph: GraphView, edges: Edges) -> Split:
             split.leave([node.index], node.eviction.cause, node.eviction.found)
             accepted.remove(node.index)
 
-    weights = [node for node in graph.nodes if target.reads_float16 and _widens_weights(node)]
+    weights = [node for node in graph.nodes if target.reads_float16 and node.widens_weights]
     candidates = accepted - {node.index for node in weights}
     if weights and len(candidates) + len(weights) == len(graph.nodes):
         candidates, weights = set(range(len(graph.nodes))), []
@@ -69,11 +69,6 @@ def _keep_largest(graph: GraphView, preview: list[list[int]], split: Split) -> s
         else:
             kept.update(subset)
     return kept
-
-
-def _widens_weights(node: Node) -> bool:
-    source = node.input(0) if node.op == "DEQUANTIZE" and node.outputs else None
-    return source is not None and source.type == "FLOAT16" and source.is_constant
 
 
 def _dynamic_cause(graph: GraphView) -> str:

@@ -92,6 +92,11 @@ class Rule:
             ) from None
 
     @property
+    def failing(self) -> "Rule":
+        """The same requirement, for a delegate that fails on it instead of refusing the node."""
+        return replace(self, kind="warning", fails=True)
+
+    @property
     def is_requirement(self) -> bool:
         return self.kind == "refusal" or self.fails
 
@@ -130,7 +135,7 @@ rule, warning, note = _declarer("refusal"), _declarer("warning"), _declarer("not
 
 
 def failure(test: Test) -> Rule:
-    return replace(warning(test), fails=True)
+    return rule(test).failing
 
 
 def evicting(test: Test) -> Rule:

@@ -1,25 +1,24 @@
-"""The GPU delegate.
+"""The GPU delegate, with its default options: quantized models are allowed, in one partition.
 
-The verdict is that of upstream's static check, the only one that can be tested without a GPU,
-except that float16 and sparse weights count as constants. Where the delegate is stricter, a warning
-says so. Where it is known to be more lenient, the reason does.
+It chooses nodes by the compatibility check and by a few tests of its own. Then it builds its
+program from them, and a node that it cannot build makes the whole delegate fail.
 """
 
 from lowlite.delegates.rules import Target
-from lowlite.delegates.targets.gpu import compatibility, runtime
+from lowlite.delegates.targets.gpu import acceptance, building, compatibility
 
 gpu = Target(
     "gpu",
     title="the GPU",
-    revision="`tensorflow/lite/tools/versioning/gpu_compatibility.cc` of TensorFlow 2.15.1; "
-    "warnings from `tflite/delegates/gpu` of LiteRT f67457790c9c",
-    verified="Verdicts are those of the model analyzer of TensorFlow 2.15.1, except that float16 "
-    "and sparse weights are taken. They err on the safe side: the delegate itself runs UNPACK, "
-    "RELU_0_TO_1 and MediaPipe's operators, and a newer one runs more. Warnings follow the source "
-    "and were not run on a GPU.",
+    revision="`tflite/delegates/gpu/common/model_builder.cc` and "
+    "`tflite/tools/versioning/gpu_compatibility.cc` of LiteRT f67457790c9c (August 2026)",
+    verified="The delegated nodes and the failures were compared with the delegate's own parser, "
+    "except for LSTM and custom operators. Nothing was run on a GPU, so the warnings of wrong "
+    "results are read from the source.",
     max_partitions=1,
     static_only=True,
     reads_float16=True,
 )
 compatibility.declare(gpu)
-runtime.declare(gpu)
+acceptance.declare(gpu)
+building.declare(gpu)

@@ -6,9 +6,11 @@ built-in kernel, so the whole model is lost.
 
 from collections.abc import Iterator
 
+import numpy as np
+
 from lowlite.delegates.conditions import labelled, rank, same_type
 from lowlite.delegates.nodes import Node
-from lowlite.delegates.rules import Target, either, warning
+from lowlite.delegates.rules import Target, either, failure, warning
 from lowlite.delegates.targets.xnnpack.elementwise import FLOAT_BINARY, FLOAT_UNARY
 from lowlite.delegates.targets.xnnpack.layers import LAYERS, SIGNED_WEIGHTS
 from lowlite.delegates.targets.xnnpack.tensors import (
@@ -31,15 +33,15 @@ COPIES = (
 )
 
 
-@warning
+@failure
 def high_rank(node: Node, most: int) -> Iterator[str]:
-    """A tensor of rank above {most} makes `allocate_tensors()` fail."""
+    """Needs tensors of rank at most {most}."""
     yield from rank(most).findings(node)
 
 
-@warning
+@failure
 def unusable_scale(node: Node) -> Iterator[str]:
-    """A quantized tensor without positive normal scales makes `allocate_tensors()` fail."""
+    """Needs scales that are positive, finite and not subnormal."""
     for label, tensor in labelled(node):
         if (
             tensor.type in (*BYTES, *SIGNED_WEIGHTS)
@@ -49,15 +51,26 @@ def unusable_scale(node: Node) -> Iterator[str]:
             yield f"{label} has scale {scales(tensor).min():g}"
 
 
-@warning
+@failure
+def unusable_block_scale(node: Node) -> Iterator[str]:
+    """Needs the scale of every block of weights to be positive and finite."""
+    quantization = node.inputs[1].quantization
+    if quantization and quantization.block_scales:
+        found = quantization.block_scales.data
+        if not is_normal(found):
+            unusable = found[~(np.isfinite(found) & (found > 0))]
+            yield f"a block of input 1 has scale {unusable[0]:g}"
+
+
+@failure
 def changes_type(node: Node, positions: tuple[int, ...]) -> Iterator[str]:
-    """An output of another type than the data makes `allocate_tensors()` fail."""
+    """Needs the output to have the data's type."""
     yield from same_type(*positions).findings(node)
 
 
-@warning
+@failure
 def rescales(node: Node, positions: tuple[int, ...]) -> Iterator[str]:
-    """An output with another scale or zero point than the data makes `allocate_tensors()` fail."""
+    """Needs the output to have the data's scale and zero point."""
     return unless_same_quantization(node, positions, BYTES)
 
 
@@ -67,10 +80,9 @@ def _layer(node: Node) -> tuple[Tensor, Tensor, Tensor | None]:
     return node.inputs[first], node.inputs[1], node.input(last)
 
 
-@warning
+@failure
 def large_multiplier(node: Node, limit: int) -> Iterator[str]:
-    """A multiplier (input scale times weight scale over output scale) of {limit} or more makes
-    `allocate_tensors()` fail."""
+    """Needs a multiplier (input scale times weight scale over output scale) below {limit}."""
     x, weights, _ = _layer(node)
     if x.type in BYTES and len(scales(weights)):
         factors = [parameters(x)[0], scales(weights).max()]
@@ -78,9 +90,9 @@ def large_multiplier(node: Node, limit: int) -> Iterator[str]:
             yield f"the multiplier is {multiplier:g}"
 
 
-@warning
+@failure
 def no_kernel(node: Node) -> Iterator[str]:
-    """There is no kernel for this mixture of types, which makes `allocate_tensors()` fail."""
+    """Needs a mixture of types for which it has a kernel."""
     x, weights, bias = _layer(node)
     if x.type in BYTES:
         suits = weights.type in (("UINT8",) if x.type == "UINT8" else SIGNED_WEIGHTS)
@@ -93,10 +105,9 @@ def no_kernel(node: Node) -> Iterator[str]:
         yield f"the node takes {either(types, 'and')} to {node.output.type.lower()}"
 
 
-@warning
+@failure
 def weight_zero_point(node: Node) -> Iterator[str]:
-    """Signed weights with a zero point make `allocate_tensors()` fail, except in a hybrid
-    CONV_2D."""
+    """Needs signed weights to have no zero point, except in a hybrid CONV_2D."""
     weights = node.inputs[1]
     if weights.type not in SIGNED_WEIGHTS or not weights.quantization:
         return
@@ -107,31 +118,30 @@ def weight_zero_point(node: Node) -> Iterator[str]:
         yield f"input 1 has zero point {min(found)}"
 
 
-@warning
+@failure
 def mixed_bias_scales(node: Node) -> Iterator[str]:
-    """Per-channel scales on the weights alone, or the bias alone, make `allocate_tensors()`
-    fail."""
+    """Needs as many scales for the bias as for the weights."""
     _, weights, bias = _layer(node)
     if bias and bias.type == "INT32" and len(scales(bias)) != len(scales(weights)):
         yield f"the weights have {len(scales(weights))} scales and the bias {len(scales(bias))}"
 
 
-@warning
+@failure
 def unsigned_product(node: Node) -> Iterator[str]:
-    """A product of uint8 matrices makes `allocate_tensors()` fail."""
+    """Needs quantized matrices to be int8."""
     if node.inputs[0].type == "UINT8":
         yield "input 0 is uint8"
 
 
-@warning
+@failure
 def empty_input(node: Node) -> Iterator[str]:
-    """An empty input makes `allocate_tensors()` fail."""
+    """Needs inputs that are not empty."""
     yield from not_empty(positions=(), outputs=False).findings(node)
 
 
-@warning
+@failure
 def unread_weights(node: Node) -> Iterator[str]:
-    """A constant that is dequantized and read by no node makes `invoke()` fail."""
+    """Needs a reader for each constant that is dequantized."""
     if unpacks(node) and not node.graph.consumers(node.output):
         yield "output 0 has no reader"
 
@@ -142,6 +152,22 @@ def end_at_zero(node: Node) -> Iterator[str]:
     for axis, end in enumerate(values(node, 2)):
         if end == 0 and not node.options["end_mask"] >> axis & 1 and not node.options["offset"]:
             yield f"the end of axis {axis} is 0"
+
+
+@warning
+def transposed_square(node: Node) -> Iterator[str]:
+    """A TRANSPOSE that feeds both sides of a BATCH_MATMUL and nothing else gives a wrong product,
+    unless it only swaps the last two axes."""
+    x, graph = node.inputs[0], node.graph
+    source = graph.producer(x)
+    if x is not node.inputs[1] or node.options["adj_x"] or node.options["adj_y"]:
+        return
+    is_private = graph.consumers(x) == [node] and x not in graph.outputs
+    if is_private and source and source.op == "TRANSPOSE" and source.accepted:
+        *batch, rows, columns = range(len(x.shape))
+        order = [axis % len(x.shape) for axis in values(source, 1)]
+        if order != [*batch, columns, rows]:
+            yield f"both inputs are one tensor, transposed by {order}"
 
 
 def declare(target: Target) -> None:
@@ -158,7 +184,8 @@ def declare(target: Target) -> None:
     )
     target.takes(convolutions, mixed_bias_scales)
     target.takes(f"{LAYERS} BATCH_MATMUL", weight_zero_point)
-    target.takes("BATCH_MATMUL", unsigned_product)
+    target.takes("BATCH_MATMUL", unsigned_product, transposed_square)
+    target.takes("FULLY_CONNECTED", unusable_block_scale)
     target.takes("BATCH_MATMUL SOFTMAX", empty_input)
     target.takes("DEQUANTIZE", unread_weights)
     target.takes("STRIDED_SLICE", end_at_zero)

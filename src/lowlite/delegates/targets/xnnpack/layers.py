@@ -15,7 +15,7 @@ from lowlite.delegates.conditions import (
 )
 from lowlite.delegates.nodes import Node
 from lowlite.delegates.rules import Rule, Target, rule
-from lowlite.delegates.targets.xnnpack import mediapipe
+from lowlite.delegates.targets import mediapipe
 from lowlite.delegates.targets.xnnpack.tensors import (
     ANY,
     FLOAT,

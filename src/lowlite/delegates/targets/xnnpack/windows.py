@@ -14,7 +14,7 @@ from lowlite.delegates.conditions import (
 )
 from lowlite.delegates.nodes import Node
 from lowlite.delegates.rules import Target, rule
-from lowlite.delegates.targets.xnnpack import mediapipe
+from lowlite.delegates.targets import mediapipe
 from lowlite.delegates.targets.xnnpack.tensors import (
     ANY,
     CLAMPS,

@@ -1,4 +1,4 @@
-"""MediaPipe's custom operators, whose options XNNPACK reads as the runtime's own."""
+"""MediaPipe's custom operators, whose options delegates read as the runtime's own."""
 
 import struct
 from collections.abc import Iterator
@@ -35,7 +35,7 @@ def window_of(node: Node) -> Window:
 
 @rule
 def positive_window(node: Node) -> Iterator[str]:
-    """Strides and window sizes are at least 1."""
+    """Needs strides and window sizes of at least 1."""
     window = window_of(node)
     if min(window.strides) < 1:
         yield f"the strides are {window.strides}"
@@ -45,6 +45,6 @@ def positive_window(node: Node) -> Iterator[str]:
 
 @rule
 def pooling_activation(node: Node, allowed: tuple[str, ...]) -> Iterator[str]:
-    """The fused activation is {allowed}."""
+    """Needs the fused activation to be {allowed}."""
     if (activation := window_of(node).activation) not in allowed:
         yield f"the fused activation is {activation}"
