@@ -40,8 +40,8 @@ def test_nothing_to_fix_is_a_success(command, digits):
 
 def test_a_warning_that_remains_is_mentioned(command):
     b = lowlite.Builder()
-    x = b.input((1, 2, 2, 3))
-    b.build(b.op("PRELU", [x, x], b.tensor(x.shape))).save("model.tflite")
+    inputs = [b.input((1, 2, 2, 3)), b.input((4,), "int32"), [1, 1, 1, 3]]
+    b.build(b.op("SLICE", inputs, b.tensor((1, 1, 1, 3)))).save("model.tflite")
     shown = command("fix", "model.tflite", "--target", "gpu", "-o", "out.tflite").out
     assert "1 node with a warning" in shown
 

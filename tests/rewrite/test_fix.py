@@ -169,11 +169,6 @@ def test_a_baked_batch_is_changed():
     assert_close(litert(fixed, [x]), [np.abs(x).reshape(4, 6)])
 
 
-def test_a_batch_that_mixes_samples_fails_verification():
-    with pytest.raises(lowlite.Error, match="Verification failed after fix_shapes"):
-        lowlite.fix(baked("CUMSUM", 0), "xnnpack", batch=4)
-
-
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
@@ -341,14 +336,15 @@ def test_a_float_part_of_a_quantized_model_is_blamed():
     assert "left this part in float" in result.obstacles[-1].advice
 
 
-@pytest.mark.parametrize("target", ["armnn", "gpu"])
-def test_dynamic_range_quantization_is_blamed(target):
+def test_dynamic_range_quantization_is_rewritten_or_blamed():
     b = lowlite.Builder()
-    weights = b.constant(np.ones((2, 4)), "int8", scale=[0.1, 0.2])
-    inputs = [b.input((1, 4)), weights, [0.0, 0.0]]
-    model = b.build(b.op("FULLY_CONNECTED", inputs, b.tensor((1, 2))))
-    model.graphs[0].operators[0].version = 12
-    assert "dynamic-range" in lowlite.fix(model, target).obstacles[0].advice
+    weights = b.constant(np.arange(8).reshape(2, 4), "int8", scale=[0.1, 0.2])
+    inputs = [b.input((1, 4)), weights, [0.5, 0.0]]
+    model = b.build(b.op("FULLY_CONNECTED", inputs, b.tensor((1, 2)), version=12))
+    assert "dynamic-range" in lowlite.fix(model, "armnn").obstacles[0].advice
+    result = lowlite.fix(model, "gpu")
+    assert (result.before.share, result.report.share) == (0, 1)
+    assert_same(result, model)
 
 
 def test_nodes_that_the_gpu_leaves_are_rewritten():

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
+from rewrite.single_nodes import INT8, UINT8, W, X, node
 from support import assert_close, evaluated, litert, random_inputs
 
 import lowlite
@@ -19,40 +20,7 @@ from lowlite.rewrite.sizing import Sizing, settle
 from lowlite.rewrite.sketch import Sketch
 
 BY_NAME = {rewrite.name: rewrite for rewrite in REWRITES}
-INT8 = {"dtype": "int8", "scale": 0.05, "zero_point": -3}
-UINT8 = {"dtype": "uint8", "scale": 0.05, "zero_point": 120}
 quickly = settings(max_examples=40, deadline=None, derandomize=True, database=None)
-
-
-class X(tuple):
-    """The shape of an input. The same object twice is the same tensor."""
-
-
-class W(tuple):
-    """The shape of random weights."""
-
-
-def node(op, *operands, kind=None, result=None, outputs=1, weights=None, **options):
-    """A model of one operator. Its output shapes are left for `rewritten` to infer."""
-    b, rng, kind, made = lowlite.Builder(), np.random.default_rng(0), kind or {}, {}
-
-    def make(operand):
-        if isinstance(operand, X):
-            return b.input(operand, **kind)
-        if not isinstance(operand, W):
-            return operand
-        if not kind:
-            return b.constant(rng.uniform(-1, 1, operand).astype(np.float32))
-        offset = 128 * (kind["dtype"] == "uint8")
-        details = {"dtype": kind["dtype"], "scale": 0.01, "zero_point": offset} | (weights or {})
-        return b.constant(rng.integers(-7, 8, operand) + offset, **details)
-
-    for operand in operands:
-        if id(operand) not in made:
-            made[id(operand)] = make(operand)
-    shape = options.pop("shape", ())
-    results = [b.tensor(shape, **(result or kind)) for _ in range(outputs)]
-    return b.build(b.op(op, [made[id(operand)] for operand in operands], results, **options))
 
 
 def composite():
@@ -65,11 +33,40 @@ def composite():
     return b.build(b.composite("gate", [b.input((2, 3))], b.tensor((2, 3)), index))
 
 
+def chain(*ops, kind, result):
+    """Operators of one input each, with floats between them."""
+    b = lowlite.Builder()
+    x = b.input((2000,), **kind)
+    for op in ops[:-1]:
+        x = b.op(op, [x], b.tensor(x.shape))
+    return b.build(b.op(ops[-1], [x], b.tensor(x.shape, **result)))
+
+
+def transposed_square():
+    b, shape = lowlite.Builder(), (2, 3, 3, 3)
+    turned = b.op("TRANSPOSE", [b.input(shape), [0, 3, 1, 2]], b.tensor(shape))
+    return b.build(b.op("BATCH_MATMUL", [turned, turned], b.tensor(shape)))
+
+
+def mediapipe(mode, stride_w, stride_h, shape):
+    b, rng = lowlite.Builder(), np.random.default_rng(0)
+    inputs = [b.input((1, 4, 5, 2)), rng.standard_normal((6, 3, 4, 2), np.float32), FLOAT_BIAS]
+    options = np.int32([mode, stride_w, stride_h]).tobytes()
+    return b.build(b.custom("Convolution2DTransposeBias", inputs, b.tensor(shape), options))
+
+
+def hybrid(op, shape, weights, *rest, **details):
+    b, rng, options = lowlite.Builder(), np.random.default_rng(0), details.pop("options", {})
+    stored = b.constant(rng.integers(-7, 8, weights), **{"dtype": "int8"} | details)
+    return b.build(b.op(op, [b.input(shape), stored, *rest], b.tensor(()), **options))
+
+
 def rewritten(model, name):
+    """With the last node replaced."""
     model = editing.copy(model)
     facts, graph = Facts(model, Evaluator()), model.graphs[0]
     settle(facts, 0, Sizing())
-    [old] = graph.operators
+    old = graph.operators[-1]
     require(facts.is_sized(old), "its result is empty")
     sketch = Sketch(old, facts)
     new = sketch.finished(BY_NAME[name].function(sketch, old, *old.inputs))
@@ -80,14 +77,24 @@ def rewritten(model, name):
     return model
 
 
+def kernels_for(operator):
+    """The reference kernels lack MediaPipe's operators and block scales."""
+    if operator.op == "CUSTOM":
+        return "default"
+    in_blocks = any(x and x.quantization and x.quantization.block_size for x in operator.inputs)
+    return "builtin" if in_blocks else "reference"
+
+
 def assert_preserves(name, model):
     inputs = random_inputs(model, np.random.default_rng(1))
-    operator = model.graphs[0].operators[0]
+    operator = model.graphs[0].operators[-1]
     # LiteRT has no kernels for most of StableHLO.
     is_stablehlo = operator.op.startswith("STABLEHLO") and not operator.subgraphs
-    want = evaluated(model, inputs, exact=True) if is_stablehlo else litert(model, inputs)
+    kernels = kernels_for(operator)
+    want = evaluated(model, inputs, exact=True) if is_stablehlo else litert(model, inputs, kernels)
     accuracy = BY_NAME[name].accuracy_at(operator)
-    got = litert(rewritten(model, name), inputs)
+    new = rewritten(model, name)
+    got = litert(new, inputs, kernels_for(new.graphs[0].operators[-1]))
     assert_close(got, want, steps=int(accuracy is Accuracy.STEP), relative=1e-5 if accuracy else 0)
 
 
@@ -106,9 +113,27 @@ CASES = {
         node("RESIZE_BILINEAR", IMAGE, [13, 5], **mode)
         for mode in ({}, {"align_corners": True}, {"half_pixel_centers": True})
     ],
+    "cast_as_requantization": [
+        chain("CAST", "QUANTIZE", kind={"dtype": dtype}, result=INT8 | quantization)
+        for dtype, quantization in (
+            ("uint8", {"scale": 1, "zero_point": -128}),
+            ("int8", {"scale": 0.5}),
+        )
+    ],
     "ceiling_as_floor": [node("CEIL", X((9,)))],
+    "channel_scales_as_product": [
+        hybrid("FULLY_CONNECTED", (3, 8), (6, 8), bias, options=options, **PER_CHANNEL)
+        for bias, options in (
+            (None, {"asymmetric_quantize_inputs": True}),
+            (FLOAT_BIAS - 3, {"fused_activation_function": "RELU"}),
+        )
+    ],
     "clamp_as_bounds": [node("STABLEHLO_CLAMP", -0.5, X((3, 4)), 1.0)],
     "concatenation_in_rank_4": [node("CONCATENATION", SIX, X(SIX), axis=-3)],
+    "constant_operand_second": [
+        node("BATCH_MATMUL", W((4, 3)), X((2, 3, 5))),
+        node("BATCH_MATMUL", W((2, 3, 4)), X((5, 3)), kind=INT8, adj_x=True, adj_y=True),
+    ],
     "dense_as_convolution": [
         node("FULLY_CONNECTED", X((3, 8)), W((6, 8)), BIAS, kind=INT8, weights=PER_CHANNEL)
     ],
@@ -153,7 +178,20 @@ CASES = {
             rhs_contracting_dimensions=[2],
         )
     ],
-    "elementwise_in_rank_4": [node("ADD", SIX, X((2, 3, 1, 3)), kind=INT8), node("TANH", SIX)],
+    "elementwise_in_rank_4": [
+        node("ADD", SIX, X((2, 3, 1, 3)), kind=INT8),
+        node("TANH", SIX),
+        node("MUL", X((3, 2, 1, 1)), W((3, 1, 1, 1))),
+    ],
+    "equal_ranks": [
+        node("LESS", X((2,)), X((3, 2)), result={"dtype": "bool"}),
+        node("ADD", X((2, 3, 4)), W((4,)), kind=INT8),
+        node("BATCH_MATMUL", X((2, 1, 3, 4)), W((3, 4, 5))),
+    ],
+    "explicit_adjoints": [
+        node("BATCH_MATMUL", X((2, 4, 3)), X((5, 4)), adj_x=True, adj_y=True),
+        node("BATCH_MATMUL", X((2, 3, 4)), W((2, 5, 4)), kind=INT8, adj_y=True),
+    ],
     "explicit_broadcast": [node("SUB", X((3, 1, 2)), X((4, 1)))],
     "explicit_pool_padding": [
         node("MAX_POOL_2D", IMAGE, filter_height=13, filter_width=4, stride_w=3)
@@ -162,6 +200,10 @@ CASES = {
     "gather_as_slices": [
         node("GATHER", X((2, 4, 3)), indices, axis=1)
         for indices in ([[3, 0], [1, 2]], [0, 2], [0, 0, 1, 1, 2, 2, 3, 3], 2)
+    ],
+    "gather_by_offsets": [
+        node("GATHER_ND", X((4, 3, 2)), indices, kind=INT8)
+        for indices in ([[3, 0], [1, 2], [1, 2]], [1, 2, 1], [[[2], [0]]])
     ],
     "gather_by_vector": [
         node("GATHER", X((4, 3)), PAIRS),
@@ -172,12 +214,32 @@ CASES = {
         node("CONV_2D", IMAGE, W((6, 3, 3, 2)), BIAS, kind=INT8, weights=PER_CHANNEL)
     ],
     "inline_composite": [composite()],
+    "keep_reduced_axes": [
+        node("SUM", X((3, 4)), [0, -1]),
+        node("MEAN", IMAGE, [0, 1, 2, 3], kind=INT8),
+        node("REDUCE_MAX", IMAGE, 1),
+    ],
     "l2_pool_as_average": [node("L2_POOL_2D", IMAGE, **POOL | {"padding": "SAME"})],
     "leaky_relu_as_maximum": [node("LEAKY_RELU", X((9,)), alpha=alpha) for alpha in (-1, 0.2, 3)],
     "log_softmax_as_sums": [node("LOG_SOFTMAX", X((3, 5)))],
     "matmul_as_dense": [
         node("BATCH_MATMUL", X((2, 5, 5)), W((5, 5)), kind=kind, adj_x=adjoint, adj_y=adjoint)
         for kind, adjoint in ((INT8, False), (INT8, True), ({}, False))
+    ],
+    "matmul_by_matrices": [
+        node("BATCH_MATMUL", X((2, 1, 3, 4)), W((3, 4, 5))),
+        node("BATCH_MATMUL", X((4, 3)), W((2, 3, 5, 4)), kind=INT8, adj_x=True, adj_y=True),
+        node("BATCH_MATMUL", X((2, 3, 4)), W((2, 4, 5)), kind=INT8),
+        hybrid("BATCH_MATMUL", (2, 3, 4), (1, 4, 5), scale=0.1),
+    ],
+    "matmul_in_rank_4": [
+        node("BATCH_MATMUL", X((2, 3, 2, 3, 4)), X((3, 2, 4, 5))),
+        node("BATCH_MATMUL", X((2, 1, 2, 3, 4)), X((2, 1, 2, 4, 5)), kind=INT8),
+        node("BATCH_MATMUL", X((2, 3, 4)), X((5, 4)), adj_y=True),
+    ],
+    "mediapipe_as_transposed": [
+        mediapipe(1, 2, 3, (1, 12, 10, 6)),
+        mediapipe(2, 2, 1, (1, 6, 12, 6)),
     ],
     "mirror_as_gather": [
         node("MIRROR_PAD", X((3, 4)), PAIRS, mode=mode) for mode in ("REFLECT", "SYMMETRIC")
@@ -192,6 +254,10 @@ CASES = {
     ],
     "normalization_as_sums": [node("L2_NORMALIZATION", X((3, 5)))],
     "pack_as_concatenation": [node("PACK", X((2, 3)), X((2, 3)), axis=axis) for axis in (0, 1, -1)],
+    "pack_as_sum": [
+        node("PACK", PAIRS, X((2, 2)), X((2, 2)), kind={"dtype": "int32"}, axis=axis)
+        for axis in (0, 1, -1)
+    ],
     "pad_as_concatenation": [
         node("PAD", X((3, 4)), PAIRS, kind=INT8),
         node("PADV2", X((3, 4)), PAIRS, X(())),
@@ -207,11 +273,30 @@ CASES = {
             new_axis_mask=1,
             ellipsis_mask=2,
             shrink_axis_mask=4,
-        )
+        ),
+        node("STRIDED_SLICE", X((4, 6, 9)), [1, -4, 7], [3, 2, -5], [1, 1, -2], offset=True),
     ],
+    "positive_scales": [
+        hybrid("FULLY_CONNECTED", (3, 8), (6, 8), FLOAT_BIAS, scale=np.arange(6) / 50),
+        hybrid(
+            "FULLY_CONNECTED",
+            (3, 64),
+            (4, 64),
+            None,
+            dtype="int4",
+            scale=[[0, 0.1], [0.2, 0], [0, 0], [0.3, 0.1]],
+            block_size=32,
+        ),
+        node(
+            "CONV_2D", IMAGE, W((6, 2, 2, 4)), BIAS, kind=INT8, weights={"scale": np.arange(6) / 99}
+        ),
+    ],
+    "prelu_as_bounds": [node("PRELU", IMAGE, X((8, 1)))],
     "recompute_version": [node("RELU", X((9,)), kind=UINT8)],
     "reduction_in_rank_4": [
         node("SUM", SIX, [1, 2, -1]),
+        node("MEAN", SIX, [0, 2, 4]),
+        node("REDUCE_MAX", SIX, [1, 3, 5], kind=INT8),
         node("MEAN", X((3, 1, 4)), [1]),
         node("MEAN", X((1, 5, 4, 3, 2)), [1, 2, 4], kind=INT8, result=INT8 | {"scale": 0.02}),
         node("SUM", SIX, [1, 2], kind=UINT8, result=UINT8 | {"scale": 0.2}),
@@ -224,7 +309,13 @@ CASES = {
         node("BROADCAST_TO", X((3, 1)), [2, 3, 4]),
     ],
     "reverse_as_gather": [node("REVERSE_V2", X((3, 4, 2)), [-2])],
+    "reverse_in_rank_4": [node("REVERSE_V2", SIX, [-3])],
     "rows_in_rank_4": [node("SOFTMAX", SIX)],
+    "scalars_as_vectors": [node("SQUARE", X(())), node("SUB", X(()), X((3, 4)), kind=INT8)],
+    "search_along_last_axis": [
+        node(op, X((2, 5, 3)), axis, kind=INT8, result={"dtype": "int32"})
+        for op, axis in (("ARG_MAX", 0), ("ARG_MIN", [1]), ("ARG_MAX", -1))
+    ],
     "single_tap_as_slice": [
         node(
             "MAX_POOL_2D",
@@ -271,6 +362,10 @@ CASES = {
             interior_padding=[2, 1],
         )
     ],
+    "stay_quantized": [
+        chain("DEQUANTIZE", op, "QUANTIZE", kind=INT8, result=INT8 | {"scale": 0.0371})
+        for op in ("EXP", "GELU", "ELU")
+    ],
     "steps_as_reshape": [node("STRIDED_SLICE", X((7, 8)), [3, 1], [7, 8], [3, 2])],
     "store_operands": [node("PAD", X((3, 4)), np.array(PAIRS, np.int64))],
     "sum_as_additions": [node("ADD_N", X((9,)), X((9,)), X((9,)))],
@@ -292,9 +387,11 @@ CASES = {
     "unit_stride": [
         node("CONV_2D", IMAGE, W((6, 2, 3, 4)), BIAS, kind=UINT8, stride_h=2, stride_w=3)
     ],
+    "unshare_transpose": [transposed_square()],
     "upsampling_as_resize": [node("PACK", IMAGE, IMAGE, IMAGE, axis=axis) for axis in (2, 3)],
     "widen_weights": [
-        node("FULLY_CONNECTED", X((3, 8)), W((6, 8)), BIAS, kind=INT8, weights={"dtype": "int4"})
+        node("FULLY_CONNECTED", X((3, 8)), W((6, 8)), BIAS, kind=INT8, weights={"dtype": "int4"}),
+        hybrid("CONV_2D", IMAGE, (6, 2, 2, 4), FLOAT_BIAS, dtype="int4", **PER_CHANNEL),
     ],
     "zero_fill_as_pad": [node("PADV2", X((3, 4)), PAIRS, 0.0)],
 }
@@ -329,6 +426,12 @@ def test_the_manual_lists_every_rewrite():
             "pack_as_concatenation",
             node("PACK", X((2,)), kind=INT8, result=INT8 | {"scale": 1}),
             "different scales",
+        ),
+        ("gather_by_offsets", node("GATHER_ND", X((4, 3)), [[1, 3]]), "out of range"),
+        (
+            "cast_as_requantization",
+            chain("CAST", "QUANTIZE", kind={"dtype": "uint8"}, result=INT8 | {"scale": 2.3}),
+            "would round differently",
         ),
         (
             "dilation_in_filter",

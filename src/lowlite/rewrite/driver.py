@@ -10,6 +10,7 @@ from lowlite.delegates.report import Report
 from lowlite.errors import Error, InputError
 from lowlite.model import Model, Operator, editing, load
 from lowlite.model.calls import entry_graphs, live_graphs
+from lowlite.rewrite import batching, indices
 from lowlite.rewrite import sizing as sizes
 from lowlite.rewrite.advice import Obstacle, obstacles
 from lowlite.rewrite.detection.fusion import annotated_functions, fuse
@@ -17,7 +18,7 @@ from lowlite.rewrite.facts import Engine, Facts
 from lowlite.rewrite.overwriting import protect
 from lowlite.rewrite.placement import Judge, fold, rewrite_graph
 from lowlite.rewrite.rules import Accuracy
-from lowlite.rewrite.search import Plan, Search
+from lowlite.rewrite.search import Plan, Search, is_taken
 from lowlite.rewrite.sizing import Sizing
 from lowlite.rewrite.verification import (
     BrokenError,
@@ -71,14 +72,24 @@ class _Verdict:
     unverifiable: dict[Place, str] = field(default_factory=dict)
 
 
+@dataclass(frozen=True)
+class _Steps:
+    """The steps that change a whole graph before its nodes are rewritten. Each may be left out."""
+
+    sizing: Sizing
+    repeats: bool = True  # builds a larger batch from copies, rather than just resize the inputs
+    narrows: bool = True
+    folds: bool = True
+
+
 class _Attempt:
-    """The model with its inputs sized one way, and all that then helps."""
+    """The model after those steps, and all that then helps."""
 
     def __init__(
-        self, model: Model, judge: Judge, engine: Engine, sizing: Sizing, limits: _Limits
+        self, model: Model, judge: Judge, engine: Engine, steps: _Steps, limits: _Limits
     ) -> None:
-        self.model, self.sizing, self._judge = editing.copy(model), sizing, judge
-        self.facts = Facts(self.model, engine)
+        self.model, self.steps, self._judge = editing.copy(model), steps, judge
+        self.sizing, self.facts = steps.sizing, Facts(self.model, engine)
         self.plans: list[Plan] = []
         self.changes: list[Change] = []
         self.declined: dict[str, list[str]] = {}
@@ -88,6 +99,9 @@ class _Attempt:
             for index, node in enumerate(graph.operators)
         }
         for number in entry_graphs(model):
+            if steps.repeats and self.sizing.copies > 1:
+                self._repeat(number, Facts(self.model, engine))
+            self._narrow(number)
             self._settle(number)
         for number in range(len(model.graphs)):
             if number in live_graphs(self.model):
@@ -102,6 +116,21 @@ class _Attempt:
     def rewrites(self) -> list[str]:
         return [name for change in self.changes for name in change.rewrites]
 
+    def _adopt(self, origins: Mapping[Operator, Operator]) -> None:
+        self.places |= {new: self.places[old] for new, old in origins.items()}
+
+    def _repeat(self, number: int, facts: Facts) -> None:
+        single, inputs = sizes.one_copy(self.model, number, self.sizing)
+        if inputs:
+            sizes.settle(facts, number, single)
+            self._adopt(batching.repeat(facts, number, inputs, self.sizing.copies))
+
+    def _narrow(self, number: int) -> None:
+        view = GraphView(self.model, number, self._judge.target)
+        if nodes := indices.narrowable(view) if self.steps.narrows else []:
+            self._adopt(indices.narrow(view, nodes))
+            self._note("narrow_indices", "Indices of type int64 become int32.", number, nodes)
+
     def _settle(self, number: int) -> None:
         count, inputs = len(self.facts.corrected), self.model.graphs[number].inputs
         sizes.settle(self.facts, number, self.sizing)
@@ -115,17 +144,20 @@ class _Attempt:
     def _improve(self, number: int, limits: _Limits) -> None:
         model, target = self.model, self._judge.target
         if number not in entry_graphs(model):
+            self._narrow(number)
             sizes.settle_callee(self.facts, number)
-        if folded := fold(GraphView(model, number, target), self.facts):
+        folded = fold(GraphView(model, number, target), self.facts) if self.steps.folds else []
+        if folded:
             self._note("fold", "Results that no run changes are stored.", number, folded)
         view = GraphView(model, number, target)
         reasons = limits.unverifiable
         barred = {node: reasons[place] for node, place in self.places.items() if place in reasons}
         search = Search(view, self.facts, limits.exact, barred)
-        plans = rewrite_graph(view, search, self._judge)
+        trial = rewrite_graph(view, search, self._judge)
+        plans = trial.plans
         self.plans += plans
         for node in view.nodes:
-            if node.outputs and not node.accepted:
+            if node.outputs and not is_taken(node):
                 self.declined[node.output.name] = search.declined[node.operator]
         alike = defaultdict(list)
         for plan in plans:
@@ -133,20 +165,27 @@ class _Attempt:
         for (rewrites, accuracy), nodes in alike.items():
             names = tuple(rewrite.name for rewrite in rewrites)
             text = " ".join(rewrite.text for rewrite in rewrites)
-            self.changes.append(Change(names, text, number, (*sorted(nodes),), accuracy.statement))
-        if (folded or plans) and protect(view):
+            self.changes.append(Change(names, text, number, _distinct(nodes), accuracy.statement))
+        if trial.has_fences:
+            text = "Scalars are made and read on the CPU, since the target would fail on them."
+            self._note("fence_scalars", text, number)
+        if (folded or plans or self.sizing.copies > 1) and protect(view):
             text = "A tensor is copied where LiteRT would write over it while it is still needed."
             self._note("protect", text, number)
 
     def _note(self, name: str, text: str, number: int, nodes: Iterable[Operator] = ()) -> None:
-        indices = tuple(self.places[node][1] for node in nodes)
-        self.changes.append(Change((name,), text, number, indices, None))
+        changed = _distinct(self.places[node][1] for node in nodes)
+        self.changes.append(Change((name,), text, number, changed, None))
 
     def finished(self) -> Model:
         """The model as a reader of the written file will have it."""
         pruned = editing.copy(self.model)
         editing.prune(pruned)
         return load(pruned.to_bytes())
+
+
+def _distinct(numbers: Iterable[int]) -> tuple[int, ...]:
+    return (*sorted(set(numbers)),)
 
 
 def fix(
@@ -160,7 +199,7 @@ def fix(
     before, changes = check(original, target), _fusions(original)
     # A fused operator is the meaning of its function, whose body may be only a placeholder.
     model = base = fuse(original) if changes else original
-    judge = Judge(target, sum(node.multiply_adds for node in before.nodes))
+    judge = Judge(target, base)
     asked = sizes.requested(base, batch, shapes)
     differences: list[Difference] = []
     notes: list[str] = []
@@ -205,20 +244,33 @@ def _fusions(model: Model) -> list[Change]:
 def _best_attempt(
     model: Model, judge: Judge, engine: Engine, asked: Sizing, limits: _Limits
 ) -> _Attempt:
-    """An open batch is fixed only if that does better than leaving it open."""
+    def attempt(steps: _Steps) -> _Attempt:
+        return _Attempt(model, judge, engine, steps, limits)
+
+    # An open batch is fixed only if that does better than leaving it open.
     frozen = Sizing({**sizes.stored_batch(model).shapes, **asked.shapes}, asked.copies)
     choices = [asked] if frozen == asked else [asked, frozen]
-    attempts = [_Attempt(model, judge, engine, sizing, limits) for sizing in choices]
-    best = min(attempts, key=lambda attempt: attempt.score)
+    try:
+        attempts = [attempt(_Steps(sizing)) for sizing in choices]
+    except batching.UnbatchableError as reason:
+        # A loop cannot be repeated, but may have been converted for any batch.
+        attempts = [attempt(_Steps(sizing, repeats=False)) for sizing in choices]
+        if not sizes.has_open_batch(model, asked) or attempts[0].facts.misfit:
+            raise _misfit(str(reason)) from None
+    best = min(attempts, key=lambda each: each.score)
+    if asked.shapes and best.facts.misfit:
+        raise _misfit(best.facts.misfit)
+    if "narrow_indices" in best.rewrites:
+        best = min(attempt(replace(best.steps, narrows=False)), best, key=lambda each: each.score)
+    if "fold" in best.rewrites and best.score.new_faults:
+        best = min(attempt(replace(best.steps, folds=False)), best, key=lambda each: each.score)
     best.declined = attempts[-1].declined  # an open batch is no reason if fixing it does not help
-    if not (asked.shapes and best.facts.misfit):
-        return best
-    if asked.copies > 1:
-        sizing = replace(best.sizing, restores_transposes=True)
-        if not (other := _Attempt(model, judge, engine, sizing, limits)).facts.misfit:
-            return other
-    raise InputError(
-        f"The model does not fit these input shapes. It fails at {best.facts.misfit}. "
+    return best
+
+
+def _misfit(where: str) -> InputError:
+    return InputError(
+        f"The model does not fit these input shapes. It fails at {where}. "
         "Convert it again with the shapes that you need."
     )
 

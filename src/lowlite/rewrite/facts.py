@@ -40,8 +40,8 @@ class Facts:
     def __init__(self, model: Model, engine: Engine) -> None:
         self.model, self._engine = model, engine
         self.unsized: set[Tensor] = set()
-        self.visited: set[Tensor] = set()
         self.corrected: list[Tensor] = []  # whose stored shapes were missing, stale or open
+        self.producers: dict[Tensor, Operator] = {}
         self.misfit: str | None = None  # the first operator that its inputs do not fit
         self._inputs = {tensor for graph in model.graphs for tensor in graph.inputs}
         self._sources: dict[Tensor, Operator] = {}  # of what no run can change
@@ -64,8 +64,15 @@ class Facts:
             self._values.update(zip(source.outputs, values, strict=True))
         return self._values[tensor]
 
+    def evaluate(self, operators: Sequence[Operator], x: Tensor, values: np.ndarray) -> np.ndarray:
+        """The result of a chain of operators that starts at `x`, if `x` had these values."""
+        for operator in operators:
+            [values] = self._engine.values(self.model, operator, {x: values})
+            [x] = operator.outputs
+        return values
+
     def visit(self, operator: Operator) -> None:
-        self.visited.update(operator.outputs)
+        self.producers |= dict.fromkeys(operator.outputs, operator)
         for tensor, shape in zip(operator.outputs, self._shapes(operator), strict=True):
             if shape is None or 0 in shape:
                 self.unsized.add(tensor)

@@ -10,9 +10,10 @@ from collections import Counter
 import numpy as np
 
 from lowlite.delegates.costs import stored_bytes
-from lowlite.delegates.nodes import GraphView
+from lowlite.delegates.nodes import GraphView, Node
 from lowlite.model import Operator, Tensor, editing
 from lowlite.model.versions import lowest_version
+from lowlite.rewrite.search import is_faulty, is_taken
 
 _VIEWS = ("BITCAST", "EXPAND_DIMS", "RESHAPE", "SQUEEZE")
 # How many of its first inputs a kernel may write over.
@@ -61,4 +62,8 @@ def _copy(view: GraphView, x: Tensor) -> Operator:
         b.op("PAD", [x, np.stack([start, start], axis=1)], y)
     for operator in b.operators:
         operator.version = lowest_version(operator)
-    return max(b.operators, key=lambda operator: view.judge(operator).accepted)
+    return max(b.operators, key=lambda operator: _preference(view.judge(operator)))
+
+
+def _preference(node: Node) -> tuple[bool, bool]:
+    return is_taken(node), not is_faulty(node)

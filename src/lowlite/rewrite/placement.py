@@ -2,40 +2,65 @@
 
 import dataclasses
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from lowlite.delegates import Target, check
 from lowlite.delegates.costs import multiply_adds
 from lowlite.delegates.nodes import GraphView
+from lowlite.delegates.report import Report
 from lowlite.model import Model, Operator, Tensor, editing
 from lowlite.model.calls import live_graphs
 from lowlite.rewrite.facts import Facts
-from lowlite.rewrite.search import Plan, Search, merge_reshapes
+from lowlite.rewrite.scalars import fenced
+from lowlite.rewrite.search import Plan, Search, is_faulty, is_taken, merge_reshapes
 
-Score = tuple[int, float, int, int]
+Cluster = list[Plan]  # plans that help only if all of them are applied
 
 
-@dataclass(frozen=True)
+class Score(NamedTuple):
+    """Lower is better. A fault is a delegated node with a warning."""
+
+    new_faults: int
+    faults: int
+    work: int  # multiply-adds left on the CPU
+    nodes: float  # left on the CPU
+    partitions: int
+
+
 class Judge:
-    target: Target
-    total_work: int  # of the original model
+    def __init__(self, target: Target, original: Model) -> None:
+        self.target, report = target, check(original, target)
+        self._work = sum(node.multiply_adds for node in report.nodes)
+        self._faults = _faults(original, report)
 
-    def score(self, model: Model) -> Score:
-        """Lower is better: multiply-adds left on the CPU, then refusals, warnings and partitions.
-
-        Plainer forms may do more work, which does not count against a model that was all on the
+    def score(self, model: Model, report: Report | None = None) -> Score:
+        """Plainer forms may do more work, which does not count against a model that was all on the
         CPU anyway. And where the target takes nothing, having fewer nodes is no gain.
         """
-        report, running = check(model, self.target), live_graphs(model)
+        report, running = report or check(model, self.target), live_graphs(model)
         nodes = [node for node in report.nodes if node.subgraph in running]
-        work = sum(node.multiply_adds for node in nodes if not node.delegated)
-        refused = sum(not node.accepted for node in nodes)
-        warned = sum(bool(node.warnings) for node in nodes)
-        partitions = sum(partition.subgraph in running for partition in report.partitions)
-        is_hopeless = refused and refused == len(nodes)
-        return min(work, self.total_work), math.inf if is_hopeless else refused, warned, partitions
+        left = [node for node in nodes if not node.delegated]
+        faults = _faults(model, report)
+        return Score(
+            (faults - self._faults).total(),
+            faults.total(),
+            min(sum(node.multiply_adds for node in left), self._work),
+            math.inf if left and len(left) == len(nodes) else len(left),
+            sum(partition.subgraph in running for partition in report.partitions),
+        )
+
+
+def _faults(model: Model, report: Report) -> Counter[tuple[str, ...]]:
+    """Each goes by its operator and the names of its outputs, which outlast other changes."""
+    running = live_graphs(model)
+    operators = [
+        model.graphs[node.subgraph].operators[node.index]
+        for node in report.nodes
+        if node.subgraph in running and node.delegated and node.warnings
+    ]
+    return Counter((node.op, *(x.name for x in node.outputs)) for node in operators)
 
 
 def fold(view: GraphView, facts: Facts) -> list[Operator]:
@@ -48,9 +73,9 @@ def fold(view: GraphView, facts: Facts) -> list[Operator]:
         if not node.outputs or not facts.is_known(node.output):
             continue
         if node.op == "DEQUANTIZE":
-            is_wanted = not node.accepted and all(n.accepted for n in view.consumers(node.output))
+            is_wanted = not is_taken(node) and all(n.accepted for n in view.consumers(node.output))
         else:
-            is_wanted = not node.accepted or not stored.isdisjoint(node.inputs)
+            is_wanted = not is_taken(node) or not stored.isdisjoint(node.inputs)
         if is_wanted:
             stored.update(node.outputs)
     if not stored:
@@ -64,41 +89,85 @@ def fold(view: GraphView, facts: Facts) -> list[Operator]:
     return [node.operator for node in view.nodes if node.operator not in kept]
 
 
-def rewrite_graph(view: GraphView, search: Search, judge: Judge) -> list[Plan]:
-    """Apply the plans that help, and return them."""
-    model, graph = view.model, view.model.graphs[view.number]
-    kinds: defaultdict[frozenset[str], list[Plan]] = defaultdict(list)
-    for cluster in _clusters(search.plans(), search):
-        if _is_gain(cluster, view, search):
-            kinds[frozenset(plan.rewrites[0].name for plan in cluster)] += cluster
+class Trial:
+    """One graph with some of its plans applied."""
 
-    def assembled(groups: Iterable[list[Plan]]) -> list[Operator]:
-        chosen = {plan.node: plan.operators for group in groups for plan in group}
-        operators = [new for old in graph.operators for new in chosen.get(old, [old])]
-        new = [operator for replacement in chosen.values() for operator in replacement]
-        return merge_reshapes(operators, editing.results_of(model, view.number), new)
+    def __init__(self, view: GraphView, judge: Judge, clusters: Iterable[Cluster]) -> None:
+        self.clusters = list(clusters)
+        self.plans = [plan for cluster in self.clusters for plan in cluster]
+        model, graph = view.model, view.model.graphs[view.number]
+        chosen = {plan.node: plan.operators for plan in self.plans}
+        spliced = [new for old in graph.operators for new in chosen.get(old, [old])]
+        fresh = {operator for plan in self.plans for operator in plan.operators}
+        merged = merge_reshapes(spliced, editing.results_of(model, view.number), fresh)
+        written = {tensor for operator in fresh for tensor in operator.outputs}
+        self.operators = [
+            part
+            for each in merged
+            for part in ([each] if written.isdisjoint(each.outputs) else fenced(view, each))
+        ]
+        self.has_fences = self.operators != merged
 
-    def score(groups: Iterable[list[Plan]]) -> Score:
         graphs = list(model.graphs)
-        graphs[view.number] = dataclasses.replace(graph, operators=assembled(groups))
-        return judge.score(dataclasses.replace(model, graphs=graphs))
+        graphs[view.number] = dataclasses.replace(graph, operators=self.operators)
+        changed = dataclasses.replace(model, graphs=graphs)
+        report = check(changed, judge.target)
+        self.score = judge.score(changed, report)
+        self._is_delegated = {
+            tensor: node.delegated
+            for node in report.nodes
+            if node.subgraph == view.number
+            for tensor in self.operators[node.index].outputs
+        }
 
+    def is_stranded(self, cluster: Cluster) -> bool:
+        """Whether what is left of the cluster's operators is all on the CPU."""
+        written = [x for plan in cluster for node in plan.operators for x in node.outputs]
+        return {self._is_delegated[x] for x in written if x in self._is_delegated} == {False}
+
+
+def rewrite_graph(view: GraphView, search: Search, judge: Judge) -> Trial:
+    """Apply the plans that help."""
+    clusters = [each for each in _clusters(search.plans(), search) if _is_gain(each, view, search)]
+    best = Trial(view, judge, clusters)
+
+    def drop(unwanted: list[Cluster]) -> bool:
+        """Do without these, unless the model is worse for it."""
+        nonlocal best
+        kept = [cluster for cluster in best.clusters if cluster not in unwanted]
+        if kept != best.clusters and (trial := Trial(view, judge, kept)).score <= best.score:
+            best = trial
+        return kept == best.clusters
+
+    def drop_stranded() -> None:
+        stranded = list(filter(best.is_stranded, best.clusters))
+        # Some may be on the CPU on purpose, to keep a faulty node from the target.
+        if not drop(stranded):
+            drop([each for each in stranded if not _has_fault(each, view)])
+
+    drop_stranded()
     # Each kind of change must earn its place beside the others, which it may depend on.
-    kept = list(kinds.values())
-    best = score(kept) if kept else None
-    for group in kinds.values():
-        others = [other for other in kept if other is not group]
-        if best and (without := score(others)) <= best:
-            kept, best = others, without
-    operators, graph.operators = assembled(kept), []
-    editing.append(graph, operators)
-    return [plan for group in kept for plan in group]
+    kinds = defaultdict(list)
+    for cluster in best.clusters:
+        kinds[frozenset(plan.rewrites[0].name for plan in cluster)].append(cluster)
+    for alike in kinds.values():
+        drop(alike)
+    drop_stranded()
+    drop(best.clusters)
+    graph = view.model.graphs[view.number]
+    graph.operators = []
+    editing.append(graph, best.operators)
+    return best
 
 
-def _clusters(plans: Sequence[Plan], search: Search) -> list[list[Plan]]:
+def _has_fault(cluster: Cluster, view: GraphView) -> bool:
+    return any(is_faulty(view.judge(plan.node)) for plan in cluster)
+
+
+def _clusters(plans: Sequence[Plan], search: Search) -> list[Cluster]:
     """Plans that meet at refused RESHAPEs, which cancel only if both sides are applied."""
     writers: dict[Tensor | None, Plan] = {}
-    clusters: dict[Plan, list[Plan]] = {}
+    clusters: dict[Plan, Cluster] = {}
     for plan in plans:
         clusters[plan] = [plan]
         if plan.refused:
@@ -107,17 +176,17 @@ def _clusters(plans: Sequence[Plan], search: Search) -> list[list[Plan]]:
                     joined = clusters[writer] + clusters[plan]
                     clusters |= dict.fromkeys(joined, joined)
             for operator in plan.operators:
-                if not search.keeps(operator):
+                if not search.takes(operator):
                     writers |= dict.fromkeys(operator.outputs, plan)
     distinct = {id(cluster): cluster for cluster in clusters.values()}
     return [sorted(cluster, key=plans.index) for cluster in distinct.values()]
 
 
-def _is_gain(cluster: list[Plan], view: GraphView, search: Search) -> bool:
+def _is_gain(cluster: Cluster, view: GraphView, search: Search) -> bool:
+    """RESHAPEs that stay on the CPU must be fewer than the nodes that leave it."""
     nodes = {plan.node for plan in cluster}
-    if not any(plan.refused for plan in cluster) or any(
-        multiply_adds(view.judge(node)) for node in nodes
-    ):
+    has_work = any(multiply_adds(view.judge(node)) for node in nodes)
+    if has_work or _has_fault(cluster, view) or not any(plan.refused for plan in cluster):
         return True
     results = editing.results_of(view.model, view.number)
     needed = [
@@ -128,4 +197,5 @@ def _is_gain(cluster: list[Plan], view: GraphView, search: Search) -> bool:
     ]
     operators = [operator for plan in cluster for operator in plan.operators]
     merged = merge_reshapes(operators, needed, operators)
-    return sum(not search.keeps(operator) for operator in merged) < len(cluster)
+    replaced = nodes.union(*(plan.upstream for plan in cluster))
+    return sum(not search.takes(operator) for operator in merged) < len(replaced)

@@ -59,6 +59,10 @@ class Rewrite:
     def text(self) -> str:
         return " ".join((self.function.__doc__ or "").partition("\n\n")[0].split())
 
+    def applies_to(self, node: Operator) -> bool:
+        name = f"CUSTOM:{node.custom_code}" if node.op == "CUSTOM" else node.op
+        return not self.operators or name in self.operators
+
     def accuracy_at(self, node: Operator) -> Accuracy:
         if any("FLOAT" in tensor.type for tensor in node.outputs):
             return min(self.accuracy, Accuracy.ROUNDING)
@@ -100,6 +104,11 @@ def require_copy(node: Operator, *sources: Tensor) -> None:
     kind, scales, _ = encodings.pop()
     require(kind in _MOVABLE, f"LiteRT cannot slice and join {kind.lower()}")
     require(len(scales) <= 1, "its data has a scale for each channel")
+
+
+def require_whole_scales(node: Operator) -> None:
+    tensors = filter(None, (*node.inputs, *node.outputs))
+    require(all(len(encoding(x)[1]) <= 1 for x in tensors), "it has a scale for each channel")
 
 
 def require_float(*tensors: Tensor) -> None:

@@ -1,11 +1,11 @@
 """Finding a chain of rewrites after which the target accepts a node."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 import lowlite.rewrite.library  # noqa: F401
-from lowlite.delegates.nodes import MALFORMED, GraphView
+from lowlite.delegates.nodes import MALFORMED, Finding, GraphView, Node
 from lowlite.model import Operator, Tensor
 from lowlite.model.editing import live_operators, rewired
 from lowlite.model.versions import lowest_version
@@ -19,17 +19,28 @@ _LITERT_RANK = 5  # above it, several of LiteRT's kernels fail on what a delegat
 
 @dataclass(frozen=True, eq=False)
 class Plan:
-    """What replaces a node. The target accepts all of it, but perhaps for some RESHAPEs."""
+    """What replaces a node. The target takes all of it, but for `refused` of the operators."""
 
     node: Operator
     operators: list[Operator]
     rewrites: tuple[Rewrite, ...]
     accuracy: Accuracy
     refused: int
+    upstream: tuple[Operator, ...]  # earlier nodes, whose inputs it may read
 
     @property
     def cost(self) -> tuple[int, int, int]:
         return self.refused, self.accuracy, len(self.operators)
+
+
+def is_taken(node: Node) -> bool:
+    """Whether the target runs the node, and gets it right."""
+    return node.accepted and not node.is_warned
+
+
+def is_faulty(node: Node) -> bool:
+    """Whether the target claims the node, and then fails or gets it wrong."""
+    return node.is_warned and not node.eviction
 
 
 class Search:
@@ -39,34 +50,31 @@ class Search:
         facts: Facts,
         exact: bool,
         barred: Mapping[Operator, str] | None = None,
-        is_wary: bool = False,
+        suffices: Callable[[Node], bool] = is_taken,
     ) -> None:
         self._view, self._facts, self._exact = view, facts, exact
         self._barred = barred or {}  # nodes to leave as they are, and why
-        self._is_wary = is_wary  # a warning counts as a refusal
+        self._suffices = suffices  # an operator that needs no further rewrite
         self.declined: defaultdict[Operator, list[str]] = defaultdict(list)
 
-    def accepts(self, operator: Operator) -> bool:
-        node = self._view.judge(operator)
-        return node.accepted and not (self._is_wary and node.is_warned)
-
-    def keeps(self, operator: Operator) -> bool:
-        node = self._view.judge(operator)
-        return node.accepted and not node.eviction
+    def takes(self, operator: Operator) -> bool:
+        return is_taken(self._view.judge(operator))
 
     def plans(self) -> list[Plan]:
-        """For the nodes left on the CPU, and those with a warning that a rewrite wholly removes."""
-        wary = Search(self._view, self._facts, self._exact, self._barred, is_wary=True)
-        plans: list[Plan] = []
+        """For the nodes that the target does not take.
+
+        A faulty node with no form that the target takes is better off in one that it refuses.
+        """
+        retreat = Search(
+            self._view, self._facts, self._exact, self._barred, lambda node: not is_faulty(node)
+        )
+        plans = []
         for node in self._view.nodes:
-            plan = None if node.accepted else self.best(node.operator)
-            parts = map(self._view.judge, plan.operators) if plan else [node]
-            is_warned = any(part.is_warned for part in parts)
-            safer = wary.best(node.operator) if is_warned else None
-            if safer and (node.eviction or not safer.refused):
-                plan = safer
-            plans += filter(None, [plan])
-        return plans
+            plan = None if is_taken(node) else self.best(node.operator)
+            if plan is None and is_faulty(node):
+                plan = retreat.best(node.operator)
+            plans.append(plan)
+        return list(filter(None, plans))
 
     def best(self, node: Operator, chain: tuple[Rewrite, ...] = ()) -> Plan | None:
         """A chain uses a rewrite once, so it cannot go round in a circle. Composites may nest."""
@@ -76,56 +84,64 @@ class Search:
         plans = []
         for rewrite in REWRITES if node.outputs and len(chain) < _LONGEST_CHAIN else ():
             is_fresh = rewrite not in chain or node.op == "STABLEHLO_COMPOSITE"
-            if is_fresh and node.op in (rewrite.operators or [node.op]):
+            if is_fresh and rewrite.applies_to(node):
                 try:
                     plans.append(self._follow(rewrite, node, (*chain, rewrite)))
                 except DeclinedError as reason:
                     if str(reason):
                         self.declined[node].append(f"{rewrite.name}: {reason}")
-        if not self._facts.is_sized(node):
+        if any(x and x.type == "RESOURCE" for x in (*node.inputs, *node.outputs)):
+            reason = "only new inputs and outputs could hold its state, and `fix` adds none"
+            self.declined[node].append(f"any rewrite: {reason}")
+        elif not self._facts.is_sized(node):
             self.declined[node].append("any rewrite: its shapes are not fixed before the run")
         return min(plans, key=lambda plan: plan.cost, default=None)
 
     def _follow(self, rewrite: Rewrite, node: Operator, chain: tuple[Rewrite, ...]) -> Plan:
         operators, rewrites, accuracy = [], [rewrite], rewrite.accuracy_at(node)
-        for operator in self._apply(rewrite, node):
+        sketch = Sketch(node, self._facts)
+        for operator in self._apply(rewrite, sketch):
             operator.version = lowest_version(operator)
             is_runnable = _rank(operator) <= _LITERT_RANK or (
                 len(chain) == 1 and operator.op == node.op
             )
             if (_is_reshape(operator) and self._facts.is_sized(operator)) or (
-                is_runnable and self.accepts(operator)
+                is_runnable and self._suffices(self._view.judge(operator))
             ):
                 operators.append(operator)
             elif plan := self.best(operator, chain):
                 operators += plan.operators
                 rewrites += plan.rewrites
                 accuracy = max(accuracy, plan.accuracy)
+                sketch.upstream[:0] = plan.upstream
             else:
                 raise DeclinedError(self._new_objection(node, operator))
             require(len(operators) <= 2 * MAX_NODES, f"it would take over {MAX_NODES} nodes")
         require(not (self._exact and accuracy), "it is not exact")
         operators = merge_reshapes(operators, node.outputs, operators)
         require(len(operators) <= MAX_NODES, f"it would take over {MAX_NODES} nodes")
-        refused = sum(
-            _is_reshape(operator) and not self.accepts(operator) for operator in operators
-        )
-        return Plan(node, operators, tuple(dict.fromkeys(rewrites)), accuracy, refused)
+        refused = sum(not self.takes(operator) for operator in operators)
+        upstream = tuple(dict.fromkeys(sketch.upstream))
+        return Plan(node, operators, tuple(dict.fromkeys(rewrites)), accuracy, refused, upstream)
 
     def _new_objection(self, node: Operator, part: Operator) -> str:
-        known = {finding.cause for finding in self._view.judge(node).refusals}
-        found = [
-            finding for finding in self._view.judge(part).refusals if finding.cause not in known
-        ]
-        return f"its {part.op} is refused too ({found[0]})" if found else ""
+        known = {finding.cause for finding in objections(self._view.judge(node))}
+        judged = self._view.judge(part)
+        found = [finding for finding in objections(judged) if finding.cause not in known]
+        verdict = "would have a warning" if is_faulty(judged) else "is refused too"
+        return f"its {part.op} {verdict} ({found[0]})" if found else ""
 
-    def _apply(self, rewrite: Rewrite, node: Operator) -> list[Operator]:
+    def _apply(self, rewrite: Rewrite, sketch: Sketch) -> list[Operator]:
+        node = sketch.node
         require(self._facts.is_sized(node) or not rewrite.needs_shapes)
-        sketch = Sketch(node, self._facts)
         try:
             return sketch.finished(rewrite.function(sketch, node, *node.inputs))
         except MALFORMED as error:
             raise DeclinedError(f"the node is malformed ({error!r})") from None
+
+
+def objections(node: Node) -> list[Finding]:
+    return [*node.refusals, *(finding for finding in node.remarks if finding.kind == "warning")]
 
 
 def _rank(operator: Operator) -> int:

@@ -10,9 +10,9 @@ from numpy.typing import ArrayLike
 
 from lowlite.model import Operator, Tensor
 from lowlite.model.builder import Operand
-from lowlite.model.editing import Draft, rewired
+from lowlite.model.editing import Draft, has_effects, rewired
 from lowlite.rewrite.facts import Facts, Shape
-from lowlite.rewrite.rules import encoding, require
+from lowlite.rewrite.rules import DeclinedError, encoding, require
 
 # Past this many nodes for one, a delegate's overhead for each outweighs the gain.
 MAX_NODES = 64
@@ -20,6 +20,10 @@ MAX_NODES = 64
 
 def resized(shape: Sequence[int], axis: int, size: int) -> Shape:
     return (*shape[:axis], size, *shape[axis + 1 :])
+
+
+def aligned(shape: Sequence[int], rank: int) -> Shape:
+    return (1,) * (rank - len(shape)) + tuple(shape)
 
 
 def around(shape: Sequence[int], axis: int) -> tuple[int, int]:
@@ -33,10 +37,23 @@ class Sketch(Draft):
     def __init__(self, node: Operator, facts: Facts) -> None:
         super().__init__()
         self.node, self.facts = node, facts
+        self.upstream: list[Operator] = []  # the earlier nodes that the rewrite has looked through
 
     def value(self, tensor: Tensor, role: str) -> np.ndarray:
         require(self.facts.is_known(tensor), f"its {role} would have to be constant")
         return self.facts.value(tensor)
+
+    def producer(self, tensor: Tensor | None, ops: str) -> Operator:
+        """The node that computes the tensor, which must be one of these operators.
+
+        The replacement may read that node's inputs. The node goes if nothing else needs it.
+        """
+        source = self.facts.producers.get(tensor) if tensor else None
+        if source is None or source.op not in ops.split():
+            raise DeclinedError
+        require(self.facts.is_sized(source) and not has_effects(source))
+        self.upstream.insert(0, source)
+        return source
 
     def like(self, model: Tensor, shape: Sequence[int], role: str) -> Tensor:
         """A new tensor with the type and quantization of another."""
@@ -77,14 +94,20 @@ class Sketch(Draft):
         require(math.prod(shape) == math.prod(x.shape), "its shapes do not fit each other")
         if tuple(shape) == x.shape:
             return x
-        if x.is_constant:
-            return self.stored(np.reshape(self.value(x, "data"), shape), x)
+        if self.facts.is_known(x):
+            return self.stored(np.reshape(self.facts.value(x), shape), x)
         return self.emit("RESHAPE", [x, np.array(shape, np.int32)], shape)
 
     def transpose(self, x: Tensor, order: Sequence[int]) -> Tensor:
         if list(order) == sorted(order):
             return x
+        if self.facts.is_known(x):
+            return self.stored(np.transpose(self.facts.value(x), order), x)
         return self.emit("TRANSPOSE", [x, list(order)], [x.shape[axis] for axis in order])
+
+    def with_rank(self, x: Tensor, rank: int) -> Tensor:
+        """With leading axes of size 1, as broadcasting sees it."""
+        return self.reshape(x, aligned(x.shape, rank))
 
     def join(self, parts: Sequence[Tensor], axis: int) -> Tensor:
         if len(parts) == 1:
@@ -100,6 +123,8 @@ class Sketch(Draft):
         require(all(shape), "a part of it is empty")
         if shape == x.shape:
             return x
+        if self.facts.is_known(x):
+            return self.stored(self.facts.value(x)[np.ix_(*map(list, ranges))], x)
         if max(steps) == 1:
             return self.emit("SLICE", [x, starts, shape], shape)
         return self.emit(
@@ -123,8 +148,8 @@ class Sketch(Draft):
         return self.select(x, dict(enumerate(kept)))
 
     def broadcast(self, x: Tensor, shape: Sequence[int]) -> Tensor:
-        if x.is_constant:
-            return self.stored(np.broadcast_to(self.value(x, "data"), shape), x)
+        if self.facts.is_known(x):
+            return self.stored(np.broadcast_to(self.facts.value(x), shape), x)
         if math.prod(shape) == math.prod(x.shape):
             return self.reshape(x, shape)
         return self.emit("BROADCAST_TO", [x, list(shape)], shape)

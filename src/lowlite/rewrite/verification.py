@@ -106,16 +106,18 @@ def _run_in_parts(
 
 def compare_alone(engine: Engine, plan: Plan, facts: Facts) -> list[Difference]:
     """A node against its replacement, each as a model of its own."""
-    operands = [x for x in dict.fromkeys(plan.node.inputs) if x and not x.is_constant]
+    upstream = list(plan.upstream)
+    read = [x for node in (*upstream, plan.node) for x in node.inputs]
+    computed = {x for node in upstream for x in node.outputs}
+    operands = [x for x in dict.fromkeys(read) if x and not x.is_constant and x not in computed]
     stored = {x: dataclasses.replace(x) for x in operands if facts.is_known(x)}
     for tensor, twin in stored.items():
         twin.data = facts.value(tensor)
     inputs = [x for x in operands if x not in stored and not x.is_variable]
 
     def alone(operators: list[Operator]) -> Model:
-        graph = Graph(
-            "", operands, inputs, plan.node.outputs, [rewired(x, stored) for x in operators]
-        )
+        wired = [rewired(node, stored) for node in (*upstream, *operators)]
+        graph = Graph("", operands, inputs, plan.node.outputs, wired)
         return Model([graph, *facts.model.graphs[1:]])
 
     return compare(engine, (alone([plan.node]), alone(plan.operators)), (0, 0), plan.accuracy)

@@ -7,6 +7,7 @@ from lowlite.rewrite.library import (  # noqa: F401
     matrices,
     operands,
     padding,
+    quantized,
     ranks,
     resampling,
     selection,

@@ -57,6 +57,16 @@ def leaky_relu_as_maximum(b: Sketch, node: Operator, x: Tensor) -> Tensor:
     return _with(b, "MAXIMUM" if alpha <= 1 else "MINIMUM", x, _with(b, "MUL", x, alpha))
 
 
+@rewrite("PRELU", Accuracy.ROUNDING)
+def prelu_as_bounds(b: Sketch, node: Operator, x: Tensor, alpha: Tensor) -> Tensor:
+    """PRELU becomes MAXIMUM, MINIMUM, MUL and ADD."""
+    require_float(x, alpha)
+    require(x.shape, "its input is a scalar")
+    shape = node.outputs[0].shape
+    below = b.emit("MUL", [_with(b, "MINIMUM", x, 0), alpha], shape)
+    return b.emit("ADD", [_with(b, "MAXIMUM", x, 0), below], shape)
+
+
 @rewrite("SQUARE SQUARED_DIFFERENCE")
 def square_as_product(b: Sketch, node: Operator, x: Tensor, y: Tensor | None = None) -> Tensor:
     """SQUARE becomes MUL, and SQUARED_DIFFERENCE becomes SUB and MUL."""

@@ -5,7 +5,7 @@ import numpy as np
 from lowlite.model import Operator, Tensor
 from lowlite.rewrite.library.matrices import require_plain_layer
 from lowlite.rewrite.library.padding import dilated
-from lowlite.rewrite.rules import Accuracy, encoding, require, rewrite, zero_point
+from lowlite.rewrite.rules import Accuracy, encoding, require, require_float, rewrite, zero_point
 from lowlite.rewrite.sketch import Sketch, resized
 
 _MOST_EXTRA_WORK = 25  # times the multiply-adds of the node replaced
@@ -177,3 +177,18 @@ def transposed_as_convolution(
     activation = node.options["fused_activation_function"]
     options = {"padding": "VALID", "fused_activation_function": activation}
     return b.emit("CONV_2D", [x, turned, bias or zeros], output.shape, output, **options)
+
+
+@rewrite("CUSTOM:Convolution2DTransposeBias", Accuracy.ROUNDING)
+def mediapipe_as_transposed(
+    b: Sketch, node: Operator, x: Tensor, filters: Tensor, bias: Tensor
+) -> Tensor:
+    """MediaPipe's Convolution2DTransposeBias becomes TRANSPOSE_CONV."""
+    require_float(x, filters, bias)
+    # The options are a C struct, in which 1 is SAME and 2 is VALID.
+    mode, stride_w, stride_h = np.frombuffer(node.custom_options, "<i4", count=3).tolist()
+    output, padding = node.outputs[0], {1: "SAME", 2: "VALID"}[mode]
+    options = {"padding": padding, "stride_h": stride_h, "stride_w": stride_w}
+    return b.emit(
+        "TRANSPOSE_CONV", [output.shape, filters, x, bias], output.shape, output, **options
+    )

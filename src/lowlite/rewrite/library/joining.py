@@ -8,9 +8,10 @@ import numpy as np
 from lowlite.model import Operator, Tensor
 from lowlite.rewrite.library.resampling import nearest_indices
 from lowlite.rewrite.rules import require, require_copy, rewrite
-from lowlite.rewrite.sketch import MAX_NODES, Sketch, resized
+from lowlite.rewrite.sketch import MAX_NODES, Sketch, around, resized
 
 _NARROW = 4  # inputs to a CONCATENATION, which every delegate takes
+_MASK_ELEMENTS = 2**12
 
 
 @rewrite("SQUEEZE EXPAND_DIMS RESHAPE STABLEHLO_RESHAPE")
@@ -42,6 +43,26 @@ def pack_as_concatenation(b: Sketch, node: Operator, *parts: Tensor) -> Tensor:
         return b.join(parts, axis)
     columns = {part: b.reshape(part, (math.prod(shape), 1)) for part in dict.fromkeys(parts)}
     return b.join([columns[part] for part in parts], 1)
+
+
+@rewrite("PACK")
+def pack_as_sum(b: Sketch, node: Operator, *parts: Tensor) -> Tensor:
+    """A PACK of int32 becomes a sum of its inputs, each times 1 in its place and 0 elsewhere."""
+    require(all(x.type == "INT32" and not x.quantization for x in parts))
+    count, shape = len(parts), node.outputs[0].shape
+    outer, inner = around(shape, node.options["axis"] % len(shape))
+    view, terms = (1, outer, count, inner), []
+    require(math.prod(view) <= _MASK_ELEMENTS, "its masks would be too large to store")
+    known = np.zeros(view, np.int32)
+    for part, mask in zip(parts, np.eye(count, dtype=np.int32), strict=True):
+        column, places = b.reshape(part, (1, outer, 1, inner)), mask.reshape(1, 1, count, 1)
+        if b.facts.is_known(column):
+            known += b.facts.value(column) * places
+        else:  # one operand has the result's shape, since NPUs broadcast only the other
+            terms.append(b.emit("MUL", [column, np.broadcast_to(places, view)], view))
+    if known.any() or not terms:
+        terms.append(b.constant(known))
+    return functools.reduce(lambda total, term: b.emit("ADD", [total, term], view), terms)
 
 
 @rewrite("CONCATENATION")

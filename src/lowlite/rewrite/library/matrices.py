@@ -5,8 +5,15 @@ import math
 import numpy as np
 
 from lowlite.model import Operator, Tensor
-from lowlite.rewrite.rules import Accuracy, encoding, require, rewrite, zero_point
-from lowlite.rewrite.sketch import Sketch
+from lowlite.rewrite.rules import (
+    Accuracy,
+    encoding,
+    require,
+    require_whole_scales,
+    rewrite,
+    zero_point,
+)
+from lowlite.rewrite.sketch import Sketch, aligned, resized
 
 
 def require_plain_layer(node: Operator, x: Tensor, weights: Tensor) -> None:
@@ -20,6 +27,11 @@ def require_plain_layer(node: Operator, x: Tensor, weights: Tensor) -> None:
 
 def _as_rows(b: Sketch, x: Tensor, depth: int) -> Tensor:
     return b.reshape(x, (math.prod(x.shape) // depth, depth))
+
+
+def _adjoint(b: Sketch, x: Tensor) -> Tensor:
+    *batch, rows, columns = range(len(x.shape))
+    return b.transpose(x, [*batch, columns, rows])
 
 
 @rewrite("FULLY_CONNECTED")
@@ -59,9 +71,59 @@ def matmul_as_dense(b: Sketch, node: Operator, x: Tensor, y: Tensor) -> Tensor:
     is_symmetric = len(encoding(y)[1]) <= 1 and not zero_point(y)
     require(is_symmetric, "its second operand has a zero point or several scales")
     matrix = b.value(y, "second operand").reshape(y.shape[-2:])
-    weights, rank = b.stored(matrix if node.options["adj_y"] else matrix.T, y), len(x.shape)
-    if node.options["adj_x"]:
-        x = b.transpose(x, [*range(rank - 2), rank - 1, rank - 2])
+    weights = b.stored(matrix if node.options["adj_y"] else matrix.T, y)
+    x = _adjoint(b, x) if node.options["adj_x"] else x
     rows = _as_rows(b, x, weights.shape[1])
     shape = rows.shape[0], weights.shape[0]
     return b.emit("FULLY_CONNECTED", [rows, weights, None], shape, node.outputs[0])
+
+
+@rewrite("BATCH_MATMUL", Accuracy.ROUNDING)
+def explicit_adjoints(b: Sketch, node: Operator, x: Tensor, y: Tensor) -> Tensor:
+    """BATCH_MATMUL's adj_x and adj_y become TRANSPOSEs."""
+    flags = node.options["adj_x"], node.options["adj_y"]
+    require(any(flags))
+    require_whole_scales(node)
+    operands = [_adjoint(b, z) if flag else z for z, flag in zip((x, y), flags, strict=True)]
+    return b.again(operands, adj_x=False, adj_y=False)
+
+
+@rewrite("BATCH_MATMUL", Accuracy.ROUNDING)
+def constant_operand_second(b: Sketch, node: Operator, x: Tensor, y: Tensor) -> Tensor:
+    """BATCH_MATMUL with a constant first operand becomes the TRANSPOSE of the reverse product."""
+    require(b.facts.is_known(x) and not b.facts.is_known(y))
+    require(x.type == y.type, "its operands have different types")
+    require_whole_scales(node)
+    *batch, rows, columns = node.outputs[0].shape
+    x = x if node.options["adj_x"] else _adjoint(b, x)
+    y = y if node.options["adj_y"] else _adjoint(b, y)
+    return _adjoint(b, b.again([y, x], (*batch, columns, rows), adj_x=False, adj_y=False))
+
+
+@rewrite("BATCH_MATMUL", Accuracy.ROUNDING)
+def matmul_by_matrices(b: Sketch, node: Operator, x: Tensor, y: Tensor) -> Tensor:
+    """BATCH_MATMUL by a constant batch becomes a product for each matrix, and a CONCATENATION."""
+    rank = len(node.outputs[0].shape)
+    require(len(y.shape) > 2 and b.facts.is_known(y))
+    require_whole_scales(node)
+
+    def product(left: Tensor, right: np.ndarray, shape: tuple[int, ...]) -> Tensor:
+        axis = next((axis for axis in range(rank - 2) if right.shape[axis] > 1), None)
+        if axis is None:
+            return b.again([left, b.stored(right.reshape(right.shape[-2:]), y)], shape)
+        parts = []
+        for i, matrices in enumerate(np.split(right, right.shape[axis], axis)):
+            rows = b.select(left, {axis: range(i, i + 1)}) if left.shape[axis] > 1 else left
+            parts.append(product(rows, matrices, resized(shape, axis, 1)))
+        return b.join(parts, axis)
+
+    weights = b.facts.value(y).reshape(aligned(y.shape, rank))
+    return product(b.with_rank(x, rank), weights, node.outputs[0].shape)
+
+
+@rewrite("BATCH_MATMUL")
+def unshare_transpose(b: Sketch, node: Operator, x: Tensor, y: Tensor) -> Tensor:
+    """A TRANSPOSE that feeds both sides of a BATCH_MATMUL is done once for each side."""
+    source = b.producer(x, "TRANSPOSE")
+    require(y is x or x in b.producer(y, "TRANSPOSE").inputs)
+    return b.again([b.emit("TRANSPOSE", source.inputs, x.shape, x), y])

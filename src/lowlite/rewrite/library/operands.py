@@ -10,7 +10,13 @@ from lowlite.rewrite.rules import require, rewrite
 from lowlite.rewrite.sketch import Sketch
 
 # Where an operator has sizes, axes or indices that may as well be int32.
-_INDICES = dict.fromkeys(("BROADCAST_TO", "GATHER", "MIRROR_PAD", "PAD", "PADV2", "TILE"), (1,))
+INDICES = {
+    **dict.fromkeys(("ARG_MAX", "ARG_MIN", "BROADCAST_TO", "EXPAND_DIMS", "TILE"), (1,)),
+    **dict.fromkeys(("GATHER", "GATHER_ND", "MIRROR_PAD", "PAD", "PADV2"), (1,)),
+    "DYNAMIC_UPDATE_SLICE": (2,),
+    "FILL": (0,),
+    "SPLIT_V": (1,),
+}
 
 
 def _restated(b: Sketch, node: Operator, inputs: list[Tensor | None]) -> list[Tensor]:
@@ -32,7 +38,7 @@ def store_operands(b: Sketch, node: Operator, *inputs: Tensor | None) -> list[Te
     def plain(position: int, x: Tensor | None) -> Tensor | None:
         if x is None or not b.facts.is_known(x):
             return x
-        if x.type == "INT64" and position in _INDICES.get(node.op, ()):
+        if x.type == "INT64" and position in INDICES.get(node.op, ()):
             values = b.facts.value(x)
             if np.array_equal(values, values.astype(np.int32)):
                 return b.constant(values, "int32")
@@ -45,14 +51,6 @@ def store_operands(b: Sketch, node: Operator, *inputs: Tensor | None) -> list[Te
     operands = [plain(position, x) for position, x in enumerate(inputs)]
     require(operands != list(inputs))
     return _restated(b, node, operands)
-
-
-@rewrite("CONV_2D DEPTHWISE_CONV_2D FULLY_CONNECTED")
-def widen_weights(b: Sketch, node: Operator, x: Tensor, weights: Tensor, *rest: Tensor) -> Tensor:
-    """Weights of 2 or 4 bits are stored in 8, with the same values and scales."""
-    require(weights.type in ("INT4", "INT2") and x.type == "INT8")
-    wide = dataclasses.replace(weights, type="INT8")
-    return b.again([x, b.stored(b.value(weights, "weights").astype(np.int8), wide), *rest])
 
 
 @rewrite("CONV_2D DEPTHWISE_CONV_2D FULLY_CONNECTED")

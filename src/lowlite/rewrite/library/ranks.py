@@ -12,19 +12,21 @@ import numpy as np
 from lowlite.model import Operator, Tensor
 from lowlite.rewrite.facts import Shape
 from lowlite.rewrite.library.selection import sliced_ranges
-from lowlite.rewrite.rules import Accuracy, encoding, require, require_copy, rewrite
-from lowlite.rewrite.sketch import Sketch, around
+from lowlite.rewrite.rules import Accuracy, require, require_copy, require_whole_scales, rewrite
+from lowlite.rewrite.sketch import Sketch, aligned, around, resized
 
 RANK = 4
 BINARY = (
     "ADD SUB MUL DIV MAXIMUM MINIMUM POW SQUARED_DIFFERENCE PRELU FLOOR_DIV FLOOR_MOD "
     "EQUAL NOT_EQUAL LESS LESS_EQUAL GREATER GREATER_EQUAL LOGICAL_AND LOGICAL_OR"
 )
-_UNARY = (
+UNARY = (
     "ABS CAST CEIL COS DEQUANTIZE ELU EXP FLOOR GELU HARD_SWISH LEAKY_RELU LOG LOGICAL_NOT "
     "LOGISTIC NEG QUANTIZE RELU RELU6 RELU_0_TO_1 RELU_N1_TO_1 ROUND RSQRT SIGN SIN SQRT "
     "SQUARE TANH"
 )
+REDUCTIONS = "MEAN SUM REDUCE_MAX REDUCE_MIN REDUCE_PROD REDUCE_ALL REDUCE_ANY"
+_ELEMENTWISE = f"{UNARY} {BINARY} SELECT SELECT_V2"
 
 
 def _groups(kinds: Sequence[Hashable], sizes: Sequence[int]) -> list[list[int]]:
@@ -54,23 +56,61 @@ def _along(
     return b.reshape(y, [y.shape[places[axis]] if axis in axes else x.shape[axis] for axis in rank])
 
 
-def _require_whole_scales(node: Operator) -> None:
-    tensors = filter(None, (*node.inputs, *node.outputs))
-    require(all(len(encoding(x)[1]) <= 1 for x in tensors), "it has a scale for each channel")
+def _require_elementwise(node: Operator, inputs: Sequence[Tensor]) -> None:
+    require(all(x.type not in ("INT2", "INT4", "UINT4", "STRING") for x in inputs))
+    # SELECT does not broadcast. A condition of rank 1 chooses whole rows.
+    require(node.op != "SELECT" or len({x.shape for x in inputs}) == 1)
+    require_whole_scales(node)
 
 
-@rewrite(f"{_UNARY} {BINARY}")
+@rewrite(_ELEMENTWISE)
+def scalars_as_vectors(b: Sketch, node: Operator, *inputs: Tensor) -> Tensor:
+    """An elementwise operator's scalars become vectors of one element."""
+    require(not all(x.shape for x in inputs))
+    _require_elementwise(node, inputs)
+    return b.again([b.with_rank(x, 1) for x in inputs], aligned(node.outputs[0].shape, 1))
+
+
+@rewrite(f"{BINARY} SELECT_V2 BATCH_MATMUL")
+def equal_ranks(b: Sketch, node: Operator, *inputs: Tensor) -> Tensor:
+    """An operand of lower rank gets leading axes of size 1."""
+    rank = len(node.outputs[0].shape)
+    lower = [x for x in inputs if len(x.shape) < rank]
+    require(lower)
+    _require_elementwise(node, inputs)
+    # Below rank 4 the GPU delegate gives the axes of a constant other meanings than those of data.
+    tables = [x for x in lower if b.facts.is_known(x) and math.prod(x.shape[:-1]) > 1]
+    require(rank >= RANK or node.op == "BATCH_MATMUL" or not tables)
+    return b.again([b.with_rank(x, rank) for x in inputs])
+
+
+@rewrite(_ELEMENTWISE)
 def elementwise_in_rank_4(b: Sketch, node: Operator, *inputs: Tensor) -> Tensor:
     """An elementwise operator's tensors are reshaped to rank 4."""
+    _require_elementwise(node, inputs)
     shape = node.outputs[0].shape
-    require(any(len(x.shape) != RANK for x in inputs))
-    require(all(x.type not in ("INT2", "INT4", "UINT4", "STRING") for x in inputs))
-    _require_whole_scales(node)
-    aligned = [(1,) * (len(shape) - len(x.shape)) + x.shape for x in inputs]
-    groups = _groups([tuple(each[i] == 1 for each in aligned) for i in range(len(shape))], shape)
+    shapes = [aligned(x.shape, len(shape)) for x in inputs]
+    groups = _groups([tuple(each[i] == 1 for each in shapes) for i in range(len(shape))], shape)
     require(len(groups) == RANK, "its broadcasts alternate over more than four axes")
-    views = [b.reshape(x, _merged(each, groups)) for x, each in zip(inputs, aligned, strict=True)]
+    views = [b.reshape(x, _merged(each, groups)) for x, each in zip(inputs, shapes, strict=True)]
+    require(views != list(inputs))
     return b.again(views, _merged(shape, groups))
+
+
+@rewrite("BATCH_MATMUL")
+def matmul_in_rank_4(b: Sketch, node: Operator, x: Tensor, y: Tensor) -> Tensor:
+    """BATCH_MATMUL has its batch axes merged, to reach rank 4."""
+    require(len(x.shape) != RANK or len(y.shape) != RANK)
+    require_whole_scales(node)
+    shape = node.outputs[0].shape
+    left, right = (aligned(z.shape, len(shape)) for z in (x, y))
+    kinds = [(m == 1, n == 1) for m, n in zip(left, right, strict=True)]
+    groups = _groups(kinds, shape[:-2])
+    require(not any(groups[:-2]), "its broadcasts alternate over more than two batch axes")
+    left, right, shape = (
+        (*_merged(each, groups[-2:]), *each[-2:]) for each in (left, right, shape)
+    )
+    return b.again([b.reshape(x, left), b.reshape(y, right)], shape)
 
 
 @rewrite(BINARY)
@@ -81,7 +121,7 @@ def explicit_broadcast(b: Sketch, node: Operator, *inputs: Tensor) -> Tensor:
     require(node.op != "PRELU" and all(x.type in ("FLOAT32", "INT8", "UINT8") for x in inputs))
     is_large = math.prod(shape) > 2**16 and any(x.is_constant for x in inputs)
     require(not is_large, "its constant would be too large to store")
-    _require_whole_scales(node)
+    require_whole_scales(node)
     return b.again([b.broadcast(x, shape) for x in inputs])
 
 
@@ -93,21 +133,74 @@ def rows_in_rank_4(b: Sketch, node: Operator, x: Tensor) -> Tensor:
     return b.again([rows], rows.shape)
 
 
-@rewrite("MEAN SUM REDUCE_MAX REDUCE_MIN REDUCE_PROD", Accuracy.ROUNDING)
+def reduced_axes(b: Sketch, x: Tensor, axes: Tensor) -> set[int]:
+    return set((b.value(axes, "axes").reshape(-1) % max(len(x.shape), 1)).tolist())
+
+
+@rewrite(REDUCTIONS)
+def keep_reduced_axes(b: Sketch, node: Operator, x: Tensor, axes: Tensor) -> Tensor:
+    """A reduction keeps the reduced axes, and a RESHAPE drops them."""
+    require(x.shape and not node.options["keep_dims"])
+    # LiteRT has a kernel with its own rounding for a quantized mean that keeps axes 1 and 2.
+    require(
+        node.op != "MEAN"
+        or x.type == "FLOAT32"
+        or len(x.shape) != RANK
+        or not node.outputs[0].shape
+    )
+    reduced = reduced_axes(b, x, axes)
+    shape = [1 if axis in reduced else size for axis, size in enumerate(x.shape)]
+    return b.again([x, axes], shape, keep_dims=True)
+
+
+@rewrite(REDUCTIONS, Accuracy.ROUNDING)
 def reduction_in_rank_4(b: Sketch, node: Operator, x: Tensor, axes: Tensor) -> Tensor:
     """A reduction's tensors are reshaped to rank 4."""
     require(x.shape and len(x.shape) != RANK)
     # LiteRT rounds a mean over axes 1 and 2 of four in its own way, but those two would merge.
     is_free = x.type == "FLOAT32" or node.op != "REDUCE_PROD"
     require(is_free, "LiteRT's rounding of a quantized product depends on its shape")
-    reduced = set((b.value(axes, "axes").reshape(-1) % len(x.shape)).tolist())
+    reduced = reduced_axes(b, x, axes)
     groups = _groups([axis in reduced for axis in range(len(x.shape))], x.shape)
-    require(len(groups) == RANK, "reduced and kept axes alternate too often")
-    chosen = [i for i, group in enumerate(groups) if group and group[0] in reduced] or [0]
+    chosen = [i for i, group in enumerate(groups) if group and group[0] in reduced]
     view = _merged(x.shape, groups)
-    require(view[0] == 1 or any(x.shape[axis] > 1 for axis in reduced), "it reduces nothing")
+    if len(groups) > RANK:
+        is_staged = x.type == "FLOAT32" or node.op not in ("MEAN", "SUM")
+        require(is_staged, "reduced and kept axes alternate too often")
+        for axis in chosen:
+            outer, inner = around(view, axis)
+            rows = b.reshape(x, (1, outer, view[axis], inner))
+            x = b.again([rows, [2]], (1, outer, 1, inner), keep_dims=True)
+            view = resized(view, axis, 1)
+        return x
+    require(chosen or view[0] == 1, "it reduces nothing")
     shape = [1 if i in chosen else size for i, size in enumerate(view)]
-    return b.again([b.reshape(x, view), chosen], shape, keep_dims=True)
+    return b.again([b.reshape(x, view), chosen or [0]], shape, keep_dims=True)
+
+
+@rewrite("ARG_MAX ARG_MIN")
+def search_along_last_axis(b: Sketch, node: Operator, x: Tensor, axis: Tensor) -> Tensor:
+    """ARG_MAX and ARG_MIN search the last axis of a tensor of rank 4, after a TRANSPOSE."""
+    require_whole_scales(node)
+    [searched] = reduced_axes(b, x, axis)
+    require(len(x.shape) != RANK or searched != RANK - 1)
+    (outer, inner), size = around(x.shape, searched), x.shape[searched]
+    if inner > 1:
+        x = b.transpose(b.reshape(x, (1, outer, size, inner)), (0, 1, 3, 2))
+    return b.again([b.reshape(x, (1, outer, inner, size)), RANK - 1], (1, outer, inner))
+
+
+@rewrite("REVERSE_V2")
+def reverse_in_rank_4(b: Sketch, node: Operator, x: Tensor, axes: Tensor) -> Tensor:
+    """REVERSE_V2 has its untouched axes merged, to reach rank 4."""
+    require(len(x.shape) > RANK)
+    require_copy(node, x)
+    shape = x.shape
+    for axis in sorted(reduced_axes(b, x, axes)):
+        outer, inner = around(shape, axis)
+        rows = b.reshape(x, (1, outer, shape[axis], inner))
+        x = b.again([rows, [2]], rows.shape)
+    return x
 
 
 @rewrite("SLICE STRIDED_SLICE")
@@ -140,7 +233,7 @@ def concatenation_in_rank_4(b: Sketch, node: Operator, *parts: Tensor) -> Tensor
     """CONCATENATION has its untouched axes merged, to reach rank 4."""
     shape = node.outputs[0].shape
     require(len(shape) > RANK)
-    _require_whole_scales(node)
+    require_whole_scales(node)
     axis = node.options["axis"] % len(shape)
     outer, inner = around(shape, axis)
     views = {x: b.reshape(x, (1, outer, x.shape[axis], inner)) for x in dict.fromkeys(parts)}

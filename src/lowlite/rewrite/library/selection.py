@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import math
 from collections.abc import Iterator
 
 import numpy as np
@@ -31,7 +32,6 @@ def sliced_ranges(b: Sketch, node: Operator, x: Tensor, *bounds: Tensor) -> list
     if node.op == "SLICE":
         pairs = zip(vectors[0], node.outputs[0].shape, strict=True)
         return [range(start, start + size) for start, size in pairs]
-    require(not node.options["offset"], "its ends are offsets")
 
     def has(mask: str, entry: int) -> bool:
         return bool(node.options[f"{mask}_mask"] >> entry & 1)
@@ -52,7 +52,11 @@ def sliced_ranges(b: Sketch, node: Operator, x: Tensor, *bounds: Tensor) -> list
     ranges, skipped = [range(size) for size in x.shape], len(x.shape) - len(indices)
     for position, index in enumerate(indices):
         axis = position + skipped * (position >= gap)
-        ranges[axis] = ranges[axis][index][: 1 if position in shrunk else None]
+        if node.options["offset"] and index.stop is not None:
+            count = len(range(0, index.stop, index.step))
+            ranges[axis] = ranges[axis][index.start :: index.step][:count]
+        else:
+            ranges[axis] = ranges[axis][index][: 1 if position in shrunk else None]
     return ranges
 
 
@@ -60,7 +64,11 @@ def sliced_ranges(b: Sketch, node: Operator, x: Tensor, *bounds: Tensor) -> list
 def plain_slice(b: Sketch, node: Operator, x: Tensor, *bounds: Tensor) -> Tensor:
     """A slice with masks or backward steps becomes a plain one, REVERSE_V2 and RESHAPE."""
     require_copy(node, x)
-    ranges = dict(enumerate(sliced_ranges(b, node, x, *bounds)))
+    return sliced(b, x, dict(enumerate(sliced_ranges(b, node, x, *bounds))))
+
+
+def sliced(b: Sketch, x: Tensor, ranges: dict[int, range]) -> Tensor:
+    """The elements in these ranges, which may run backwards."""
     x = b.select(x, {axis: each[:: 1 if each.step > 0 else -1] for axis, each in ranges.items()})
     for axis, each in ranges.items():
         if each.step < 0 and len(each) > 1:
@@ -135,3 +143,17 @@ def gather_by_vector(b: Sketch, node: Operator, *inputs: Tensor) -> Tensor:
     axis, count = node.options.get("axis", 0) % len(x.shape), int(np.prod(indices.shape))
     flat = b.reshape(indices, (count,))
     return b.emit("GATHER", [x, flat], resized(x.shape, axis, count), axis=axis)
+
+
+@rewrite("GATHER_ND")
+def gather_by_offsets(b: Sketch, node: Operator, x: Tensor, indices: Tensor) -> Tensor:
+    """GATHER_ND with constant indices, or with indices into one axis, becomes GATHER."""
+    require_copy(node, x)
+    depth, count = indices.shape[-1], math.prod(indices.shape[:-1])
+    indexed, rest = x.shape[:depth], x.shape[depth:]
+    if depth == 1 and not b.facts.is_known(indices):
+        return b.emit("GATHER", [x, b.reshape(indices, (count,))], (count, *rest), axis=0)
+    points = b.value(indices, "indices").reshape(count, depth)
+    require(((points >= 0) & (points < indexed)).all(), "an index is out of range")
+    rows = b.reshape(x, (1, 1, math.prod(indexed), math.prod(rest)))
+    return b.take(rows, 2, np.ravel_multi_index(tuple(points.T), indexed))
