@@ -21,6 +21,11 @@ from lowlite.cli import main
 EXAMPLES = PROJECT / "examples"
 DIGITS = EXAMPLES / "digits.tflite"
 CALLS_LOWLITE = re.compile(r"^\s*(\w+=\S+ )*lowlite ", re.MULTILINE)
+RETURNS = re.compile(r"lowlite (?!exec )")  # `exec` would replace this process
+APP = """
+from tflite_runtime.interpreter import Interpreter
+Interpreter("model.tflite").allocate_tensors()
+"""
 
 
 def segmenter():
@@ -40,6 +45,7 @@ def users_folder(tmp_path, monkeypatch):
     for name in ("photo.jpg", "photos/two.png"):
         shutil.copy(EXAMPLES / "digit.png", name)
     shutil.copy(EXAMPLES / "labels.txt", "labels.txt")
+    Path("app.py").write_text(APP)
     np.savetxt("anchors.csv", some_anchors(40), delimiter=",")
     faces = raw_detector((1, 896, 16), (1, 896, 1), size=(128, 128))
     faces.save("face_detection_short_range.tflite")
@@ -60,7 +66,7 @@ def follow(text):
         if language == "python":
             exec(code, names)
         elif language == "sh" and CALLS_LOWLITE.search(code) and "--scheduler" not in code:
-            if all(line.startswith("lowlite ") for line in code.splitlines()):
+            if all(RETURNS.match(line) for line in code.splitlines()):
                 for line in code.splitlines():  # in this process, which is much quicker
                     assert main(shlex.split(line, comments=True)[1:]) == 0, line
             else:

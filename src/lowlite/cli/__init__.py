@@ -19,13 +19,15 @@ BAD_INPUT = 2
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run one command and return its exit status. Every failure becomes a message."""
+    # On Windows, Typer expands wildcards and variables, but a program's arguments are its own.
+    expands = sys.argv[1:2] != ["exec"]
     try:
         with (
             redirect_stdout(sys.stdout),  # restores it after `-o /dev/stdout`
             notes_sent_to(partial(tell, "note")),
             compile_progress(),
         ):
-            application(arguments, prog_name="lowlite")
+            application(arguments, prog_name="lowlite", windows_expand_args=expands)
     except SystemExit as finished:
         return int(finished.code or 0)
     except (Error, OSError) as error:

@@ -7,6 +7,7 @@ from typer import Exit, Option, Typer
 from lowlite.cli.bench import bench
 from lowlite.cli.check import check
 from lowlite.cli.diff import diff
+from lowlite.cli.exec import execute
 from lowlite.cli.export import export
 from lowlite.cli.fix import fix
 from lowlite.cli.help import Command, Group
@@ -46,6 +47,10 @@ application = Typer(
 )
 for command in run, bench, inspect, check, fix, diff, export:
     application.command(cls=Command)(command)
+# Everything from the program's name onwards is the program's.
+application.command("exec", cls=Command, context_settings={"allow_interspersed_args": False})(
+    execute
+)
 
 _nms = Typer(cls=Group, callback=nms, no_args_is_help=True)
 for action in fuse, attach, strip:

@@ -21,6 +21,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, as_completed
 from contextlib import suppress
 from functools import partial
+from importlib.util import find_spec
 from pathlib import Path
 from queue import SimpleQueue
 from typing import IO, Any, TypeVar, cast
@@ -114,6 +115,9 @@ class _Worker:
 
     def __init__(self, modules: Sequence[str]) -> None:
         path = [str(_HOME), *filter(os.path.isabs, map(str, sys.path))]
+        # Under `lowlite exec`, a program may have borrowed LLVM from a folder that is not on it.
+        if (llvm := find_spec("llvmlite")) and llvm.origin:
+            path.append(str(Path(llvm.origin).parents[1]))
         flags = "-SB" if sys.dont_write_bytecode else "-S"
         self.process = subprocess.Popen(
             [sys.executable, flags, "-c", _PROGRAM, " ".join(modules), *path],

@@ -20,10 +20,11 @@ def start(engine: str, path: Path, exact: bool, threads: int) -> Any:
     """An interpreter that has run once. LiteRT always has its default kernels, with XNNPACK."""
     if engine == "lowlite":
         return _run_once(lowlite.Interpreter(str(path), num_threads=threads, exact=exact))
-    from ai_edge_litert.interpreter import Interpreter
+    from lowlite.tools.peers import real_litert
 
+    litert = real_litert()
     try:
-        return _run_once(Interpreter(str(path), num_threads=threads))
+        return _run_once(litert.Interpreter(str(path), num_threads=threads))
     except (ValueError, RuntimeError) as error:
         raise ExecutionError(f"LiteRT cannot run {path}: {' '.join(str(error).split())}") from None
 

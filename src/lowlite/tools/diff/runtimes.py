@@ -15,6 +15,7 @@ import lowlite
 from lowlite.errors import ExecutionError, InputError
 from lowlite.jit.source import FileContent
 from lowlite.model import Model
+from lowlite.tools.peers import real_litert
 
 Run: TypeAlias = Callable[[Model, Sequence[np.ndarray]], list[np.ndarray]]
 
@@ -84,8 +85,7 @@ def litert_run(process: ProcessPoolExecutor, kernels: str, delegate: DelegateLib
 def _run_litert(
     content: bytes, inputs: Sequence[np.ndarray], kernels: str, delegate: DelegateLibrary | None
 ) -> list[np.ndarray]:
-    from ai_edge_litert import interpreter as litert
-
+    litert = real_litert()
     interpreter = litert.Interpreter(
         model_content=content,
         experimental_delegates=[_load(litert, delegate)] if delegate else [],
