@@ -4,7 +4,7 @@ import numpy as np
 from machines import random_array, traced
 
 from lowlite import ir
-from lowlite.codegen.isa import INSTRUCTION_SETS
+from lowlite.codegen.isa import instruction_set_of
 from lowlite.codegen.llvm.emitter import module_text
 from lowlite.codegen.llvm.host import target_machine
 from lowlite.codegen.llvm.objects import optimized
@@ -45,7 +45,7 @@ def convolution(rng, format, shape, outputs, window=(1, 1), groups=1, padding=0,
 
 
 def assembly(function, x, target):
-    isa, machine = INSTRUCTION_SETS[target.instruction_set], target_machine(target)
+    isa, machine = instruction_set_of(target), target_machine(target)
     calls = calls_in(schedule_program(traced(function, x), isa.machine).steps)
     kernels = [render(call.spec, isa) for call in calls]
     functions = [f"define void @kernel{i}{b.text()}" for i, b in enumerate(kernels)]

@@ -14,13 +14,13 @@ from llvmlite import binding as llvm
 from lowlite import ir
 from lowlite.codegen.build import build
 from lowlite.codegen.entry import Options
-from lowlite.codegen.isa import INSTRUCTION_SETS
+from lowlite.codegen.isa import INSTRUCTION_SETS, instruction_set_of
 from lowlite.codegen.isa.x86 import X86
 from lowlite.codegen.llvm.host import host_target
 from lowlite.codegen.llvm.vector import join
 from lowlite.compiler.schedule.planner import schedule_program
 from lowlite.compiler.schedule.steps import calls_in
-from lowlite.machines.cpus import X86_INSTRUCTION_SETS
+from lowlite.machines.cpus import X86_INSTRUCTION_SETS, Caches
 from lowlite.runtime.instance import Code, Instance, Scratch
 from lowlite.runtime.memory import bindable_zeros
 from lowlite.runtime.weights import Pack, Packer
@@ -58,7 +58,9 @@ def target_for(instruction_set):
         machine = INSTRUCTION_SETS[instruction_set].machine
         emulated = EmulatedX86(machine)
         INSTRUCTION_SETS[instruction_set := f"emulated {instruction_set}"] = emulated
-    return replace(host_target(), instruction_set=instruction_set)
+    # With a typical CPU's caches, so that every host tests the same tiles.
+    host = host_target()
+    return replace(host, instruction_set=instruction_set, caches=Caches(32 * 1024, 512 * 1024))
 
 
 class Native:
@@ -68,9 +70,7 @@ class Native:
         target = target_for(instruction_set) if instruction_set else host_target()
         packer, options = Packer(guard=options.get("guard", "")), Options(**options)
         self.artifact = build(program, target, packer, options, _OBJECTS[target])
-        self.schedule = cache(
-            lambda: schedule_program(program, INSTRUCTION_SETS[target.instruction_set].machine)
-        )
+        self.schedule = cache(lambda: schedule_program(program, instruction_set_of(target).machine))
         self.weights = packer.content.gathered(packer.guards)
         self.instance = Instance(
             Code(self.artifact, [Pack(self.weights)]), Scratch(), guard=options.guard

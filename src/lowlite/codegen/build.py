@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Protocol
 
 from lowlite.codegen.entry import Entry, Options, declaration
-from lowlite.codegen.isa import INSTRUCTION_SETS
+from lowlite.codegen.isa import instruction_set_of
 from lowlite.codegen.linking import link
 from lowlite.codegen.llvm.emitter import module_text
 from lowlite.codegen.llvm.host import target_machine
@@ -40,7 +40,7 @@ def build(
     program: Program, cpu: Cpu, packer: Packer, options: Options, objects: Objects
 ) -> Artifact:
     """The weights go to the `packer`. Only the kernels that `objects` lacks are compiled."""
-    machine = INSTRUCTION_SETS[cpu.instruction_set].machine
+    machine = instruction_set_of(cpu).machine
     _log.info("Scheduling %d operations", len(program.nodes))
     schedule = schedule_program(program, machine, options.threads)
     scratch = with_guards(schedule, options.guard)

@@ -4,7 +4,7 @@ import hashlib
 
 from lowlite.codegen.expressions import Expressions
 from lowlite.codegen.frame import Frame
-from lowlite.codegen.isa import INSTRUCTION_SETS, InstructionSet
+from lowlite.codegen.isa import InstructionSet, instruction_set_of
 from lowlite.codegen.kernels import statements
 from lowlite.codegen.kernels.depthwise import emit_depthwise
 from lowlite.codegen.kernels.fill import emit_fill
@@ -55,7 +55,7 @@ def render(spec: Spec, isa: InstructionSet) -> Emitter:
 def kernel_object(job: tuple[str, Spec, Cpu]) -> bytes:
     """An object file with one function, of this name."""
     name, spec, cpu = job
-    b = render(spec, INSTRUCTION_SETS[cpu.instruction_set])
+    b = render(spec, instruction_set_of(cpu))
     function, tune_for = f"define void @{name}{b.text()}", cpu.name if cpu.baseline else ""
     text = module_text([function], b.declarations, b.vector_bytes, tune_for)
     return object_file(text, target_machine(cpu))

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from lowlite.codegen.build import slots
 from lowlite.codegen.entry import INT32, Entry, Options
-from lowlite.codegen.isa import INSTRUCTION_SETS
+from lowlite.codegen.isa import instruction_set_of
 from lowlite.codegen.llvm.emitter import INDEX, Emitter, Pointer, module_text
 from lowlite.codegen.llvm.host import target_machine
 from lowlite.codegen.llvm.objects import object_file
@@ -35,7 +35,7 @@ class Standalone:
 
 
 def build_standalone(program: Program, cpu: Cpu, prefix: str, flushes: bool) -> Standalone:
-    isa, packer, arena = INSTRUCTION_SETS[cpu.instruction_set], Packer(), Pool()
+    isa, packer, arena = instruction_set_of(cpu), Packer(), Pool()
     schedule = schedule_program(program, isa.machine)
     inputs, outputs, states = (
         [arena.reserve(x.allocation.bytes) for x in buffers]

@@ -3,6 +3,7 @@
 import difflib
 from collections.abc import Collection
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from lowlite.errors import InputError
 
@@ -42,6 +43,13 @@ HEXAGON_CPUS = {"hvx": "hexagonv66"}
 LINUX_ARM_FEATURES = {"asimddp": "dotprod", "i8mm": "i8mm"}  # and LLVM's names for them
 
 
+class Caches(NamedTuple):
+    """In bytes, for data. Where cores share a cache, each counts its part."""
+
+    first_level: int
+    second_level: int
+
+
 @dataclass(frozen=True)
 class Cpu:
     triple: str
@@ -52,6 +60,7 @@ class Cpu:
     convention: str = "ccc"
     # An older CPU that `features` adds to instead, so that `name` implies only how to tune.
     baseline: str = ""
+    caches: Caches | None = None  # only a host's are known; a name implies its family's
 
 
 def is_arm(triple: str) -> bool:

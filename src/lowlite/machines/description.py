@@ -55,6 +55,7 @@ class Machine:
     has_partial_vectors: bool = True
     # How much of a pixel one load fetches, where a product can multiply by any lane of a register.
     multiplier_bytes: int = 0
+    is_in_order: bool = False  # whether an instruction that waits holds up those behind it
     segment_bytes: int = SEGMENT_BYTES  # no narrower vector is worth having
     table_bytes: int = 0  # how much of a table one shuffle can read
     rounding_range: float = 2**22  # how large a float can be rounded to an integer unclamped
@@ -70,6 +71,14 @@ class Machine:
     def lanes(self) -> int:
         """32-bit lanes in a register."""
         return self.vector_bytes // 4
+
+    @property
+    def load_bytes(self) -> int:
+        """How much of its weights a tile loads at once, where products multiply by lanes.
+
+        An in-order core would wait for the last register of a long load before it used the first.
+        """
+        return self.vector_bytes * (1 if self.is_in_order else 4)
 
     def loop_lanes(self, registers: int) -> int:
         """How wide a loop over this many registers is, outside a tile."""

@@ -1,4 +1,4 @@
-"""The processor: how many cores this process may use, and what tells it from another kind."""
+"""The processor: its caches, the cores that this process may use, and what kind it is."""
 
 import ctypes
 import os
@@ -11,6 +11,7 @@ from itertools import takewhile
 from lowlite.system import IS_POSIX, c_library
 
 CPU_INFORMATION = "/proc/cpuinfo"
+CORES = "/sys/devices/system/cpu"
 OWN_CGROUPS, CGROUP_ROOT = "/proc/self/cgroup", "/sys/fs/cgroup"
 
 _IDENTIFYING = (
@@ -49,6 +50,34 @@ def _quotas() -> Iterator[int]:
                     quota, period = text.split()
                     if quota.isdecimal():  # no limit is "max" or -1
                         yield int(quota) // int(period)
+
+
+def cache_sizes() -> tuple[int, int] | None:
+    """A core's part of the first two levels of data cache, in bytes, where Linux lists them.
+
+    Unlike cores are numbered in groups, so either the first or the last is a large one.
+    """
+    listed = []
+    for core in {0, (os.cpu_count() or 1) - 1}:
+        with suppress(OSError, ValueError, KeyError, ZeroDivisionError):
+            sizes = dict(_data_caches(f"{CORES}/cpu{core}"))
+            listed.append((sizes[1], sizes[2]))
+    return max(filter(all, listed), default=None)
+
+
+def _data_caches(core: str) -> Iterator[tuple[int, int]]:
+    """Each one's level, and its size divided among the cores that share it."""
+    from pathlib import Path
+
+    def members(mask: Path) -> int:
+        return int(mask.read_text().replace(",", ""), 16).bit_count()
+
+    threads = members(Path(core, "topology", "thread_siblings"))
+    for folder in Path(core, "cache").glob("index*"):
+        kind, level, size = ((folder / x).read_text().strip() for x in ("type", "level", "size"))
+        if kind != "Instruction" and int(level) <= 2:
+            cores = max(members(folder / "shared_cpu_map") // threads, 1)
+            yield int(level), int(size.removesuffix("K")) * 1024 // cores
 
 
 def linux_description() -> dict[str, str]:

@@ -45,15 +45,15 @@ def inspect(path: Path, *, ir: bool, after: str | None = None) -> Report:
 
 def _compiled_text(model: Model, after: str) -> str:
     """The program for this CPU after a pass, or its schedule."""
+    from lowlite.codegen.isa import instruction_set_of
     from lowlite.codegen.llvm.host import host_target
     from lowlite.compiler.pipeline import PASSES, stages
     from lowlite.compiler.schedule.planner import schedule_program
     from lowlite.compiler.schedule.printer import format_schedule
-    from lowlite.machines.instruction_sets import MACHINES
 
     if after not in (names := [*PASSES, "schedule"]):
         raise InputError(f"There is no pass {after!r}. Give --after one of: {', '.join(names)}.")
-    program, machine = lowlite.lower(model), MACHINES[host_target().instruction_set]
+    program, machine = lowlite.lower(model), instruction_set_of(host_target()).machine
     if reason := _why_not_whole(program):
         raise UnsupportedError(
             f"--after takes a model that compiles as one program, but this one {reason}. "

@@ -4,6 +4,8 @@ from lowlite.codegen.isa.arm import Neon
 from lowlite.codegen.isa.hexagon import Hvx
 from lowlite.codegen.isa.portable import InstructionSet
 from lowlite.codegen.isa.x86 import X86
+from lowlite.machines.cpus import Cpu
+from lowlite.machines.families import tuned
 from lowlite.machines.instruction_sets import MACHINES
 
 _CLASSES: dict[str, type[InstructionSet]] = {"portable": InstructionSet, "hvx": Hvx}
@@ -11,3 +13,9 @@ _CLASSES |= dict.fromkeys(["avx2", "avx-vnni", "avx512", "avx512-vnni"], X86)
 _CLASSES |= dict.fromkeys(["neon", "neon-dot", "neon-i8mm"], Neon)
 
 INSTRUCTION_SETS = {name: _CLASSES[name](machine) for name, machine in MACHINES.items()}
+
+
+def instruction_set_of(cpu: Cpu) -> InstructionSet:
+    """With that CPU's own caches and costs, which kernels are scheduled and rendered for."""
+    typical = INSTRUCTION_SETS[cpu.instruction_set]
+    return type(typical)(tuned(typical.machine, cpu))

@@ -1,10 +1,13 @@
 """AArch64's NEON: alone, with the dot product extension, or with i8mm as well."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from lowlite.codegen.isa.clamp import Clamp
 from lowlite.codegen.isa.portable import InstructionSet
 from lowlite.codegen.llvm.emitter import Emitter, Pointer
+from lowlite.codegen.llvm.ordering import Cursor, fence
 from lowlite.codegen.llvm.vector import Vector, join
 from lowlite.machines.description import (
     BYTE_DOT,
@@ -30,6 +33,33 @@ class Neon(InstructionSet):
         """`yield` does nothing on most cores, whereas a barrier idles for some tens of cycles."""
         builder.declare("void", "llvm.aarch64.isb", ["i32"])
         builder.invoke("llvm.aarch64.isb", builder.constant(15, np.int32))
+
+    def fence(self, values: Sequence[Vector]) -> None:
+        registers = [x for value in values for x in value.parts(_lanes_of(value.dtype))]
+        fence(registers[0].builder, registers, "w")
+
+    def load_accumulators(
+        self, builder: Emitter, at: Pointer, dtype: np.dtype, lanes: int, count: int
+    ) -> list[Vector]:
+        """Loading them again for each pixel leaves the vector units free, which copying does not.
+
+        `ld1` would tie them to neighbouring registers for life, and LLVM would spill.
+        """
+        if count > 1 and not self.machine.is_in_order:
+            fence(builder, [], "")
+            at = at._replace(is_read_only=False)
+        return super().load_accumulators(builder, at, dtype, lanes, count)
+
+    def read(self, cursor: Cursor, dtype: np.dtype, lanes: int, distance: int) -> Vector:
+        left, parts = lanes * dtype.itemsize, []
+        while left:
+            size = min(left - left % REGISTER_BYTES, self.machine.load_bytes) or left
+            left -= size
+            parts.append(
+                _load(cursor.builder, cursor.take(size if left else distance), dtype, size)
+            )
+            distance -= size
+        return join([x for part in parts for x in part.parts(_lanes_of(dtype))]).part(0, lanes)
 
     def dot(self, dot: Dot, total: Vector, x: Vector, weights: Vector) -> Vector:
         """LLVM finds `fmla` and `smlal` by itself, and their forms that multiply by one lane."""
@@ -65,6 +95,19 @@ class Neon(InstructionSet):
         if dtype.itemsize == 1:
             x = _by_register(f"sqxt{'u' * (dtype.kind == 'u')}n.v8i8", dtype, 8, x)
         return clamp.on_result(x)
+
+
+def _lanes_of(dtype: np.dtype) -> int:
+    return REGISTER_BYTES // dtype.itemsize
+
+
+def _load(b: Emitter, at: Pointer, dtype: np.dtype, size: int) -> Vector:
+    """`ld1` fills up to four neighbouring registers."""
+    if (count := size // REGISTER_BYTES) < 2:
+        return b.load(at._replace(is_read_only=False), dtype, size // dtype.itemsize)
+    name = f"llvm.aarch64.neon.ld1x{count}.v16i8.p0"
+    registers = b.load_several(name, at, np.dtype(np.uint8), REGISTER_BYTES, count)
+    return join([register.bitcast(dtype) for register in registers])
 
 
 def _by_register(name: str, dtype: np.dtype, lanes: int, *arguments: Vector) -> Vector:

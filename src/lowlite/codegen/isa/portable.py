@@ -1,9 +1,12 @@
 """Any CPU that LLVM knows: 128-bit vectors, and only target-independent instructions."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from lowlite.codegen.isa.clamp import Clamp
 from lowlite.codegen.llvm.emitter import Emitter, Pointer
+from lowlite.codegen.llvm.ordering import Cursor
 from lowlite.codegen.llvm.vector import Vector
 from lowlite.codegen.maths.rounding import nearest
 from lowlite.machines.description import FLOAT_DOT, Dot, Machine
@@ -24,6 +27,20 @@ class InstructionSet:
 
     def pause(self, builder: Emitter) -> None:
         """Tell the core that this is a waiting loop."""
+
+    def fence(self, values: Sequence[Vector]) -> None:
+        """Have these computed before any later load, where LLVM's own order would spill."""
+
+    def load_accumulators(
+        self, builder: Emitter, at: Pointer, dtype: np.dtype, lanes: int, count: int
+    ) -> list[Vector]:
+        """Neighbouring registers that are about to be overwritten. Equal loads may be shared."""
+        size = lanes * dtype.itemsize
+        return [builder.load(builder.offset(at, i * size), dtype, lanes) for i in range(count)]
+
+    def read(self, cursor: Cursor, dtype: np.dtype, lanes: int, distance: int) -> Vector:
+        """The elements at a cursor, which then moves `distance` bytes on."""
+        return cursor.builder.load(cursor.take(distance), dtype, lanes)
 
     def dot(self, dot: Dot, total: Vector, x: Vector, weights: Vector) -> Vector:
         """`total` plus, in each lane, the products of `dot.depth` neighbours."""

@@ -20,10 +20,8 @@ def starting_totals(
     b, dtype = frame.builder, anchor.result.dtype
     if len(anchor.operands) == 2:
         return [b.constant(0, dtype, lanes)] * registers
-    values, bias = Expressions(frame), anchor.operands[2]
-    return [
-        b.load(values.address(bias, (*block, i * lanes)), dtype, lanes) for i in range(registers)
-    ]
+    bias = Expressions(frame).address(anchor.operands[2], (*block, 0))
+    return frame.isa.load_accumulators(b, bias, dtype, lanes, registers)
 
 
 def emit_epilogue(

@@ -9,6 +9,7 @@ import numpy as np
 
 from lowlite.codegen.frame import Frame
 from lowlite.codegen.kernels.epilogue import emit_epilogue
+from lowlite.codegen.kernels.lane_tile import LaneTile
 from lowlite.codegen.kernels.register_tile import RegisterTile
 from lowlite.codegen.llvm.vector import any_not_finite
 from lowlite.compiler.schedule.nests import ProductNest
@@ -66,7 +67,8 @@ class _Product:
         if any(loop.count for loop in self.nest.loops[3:]):
             turns = min(turns, FEW_TURNS)
             turn = smaller(turn, turns - 1)
-        registers = RegisterTile(
+        kind = LaneTile if self.frame.isa.machine.multiplier_bytes else RegisterTile
+        registers = kind(
             self.frame,
             self.node,
             pixels,

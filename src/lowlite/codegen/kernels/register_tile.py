@@ -1,14 +1,18 @@
 """A product's innermost work: a few pixels by a few registers of output channels."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
 from lowlite.codegen.expressions import Expressions
 from lowlite.codegen.frame import Frame
 from lowlite.codegen.kernels.epilogue import starting_totals
-from lowlite.codegen.llvm.vector import Vector, join
+from lowlite.codegen.llvm.emitter import Pointer, Variable
+from lowlite.codegen.llvm.vector import Vector
 from lowlite.compiler.schedule.nests import block_bytes
 from lowlite.compiler.select.gaps import GAP
 from lowlite.compiler.select.tiles import ProductTile
@@ -18,6 +22,14 @@ from lowlite.ir.indexing import Position, flatten
 MOST_PREFETCHING_TILES = 64  # with more, the first one's wait hardly counts
 
 Totals = list[list[Vector]]  # [pixel][register of channels]
+Starts = Callable[[], list[Vector]]  # gives one pixel's first accumulators
+
+
+class Square(NamedTuple):
+    """The pixels that one dot takes, and their accumulators."""
+
+    pixels: list[Position]
+    totals: list[Variable]
 
 
 @dataclass(frozen=True)
@@ -39,9 +51,8 @@ class RegisterTile:
     def totals(self) -> Totals:
         if self.tile.layer.is_scaled:
             return self._scaled_sums()
-        starts = starting_totals(
-            self.frame, self.node, self.block[1:], self.vectors, self.tile.lanes
-        )
+        block, lanes = self.block[1:], self.tile.lanes
+        starts = partial(starting_totals, self.frame, self.node, block, self.vectors, lanes)
         return self._sums(starts, 0, self.tile.layer.window[0])
 
     def _scaled_sums(self) -> Totals:
@@ -50,7 +61,7 @@ class RegisterTile:
         zeros = [b.constant(0, self.tile.dot.total, lanes)] * self.vectors
         totals = [[b.variable(zero.convert(scales.dtype)) for zero in zeros] for _ in self.pixels]
         with b.loop(self.tile.layer.window[0]) as row:
-            for running, sums in zip(totals, self._sums(zeros, row, 1), strict=True):
+            for running, sums in zip(totals, self._sums(zeros.copy, row, 1), strict=True):
                 for v, (total, part) in enumerate(zip(running, sums, strict=True)):
                     strip, register = self.tile.place(self.block[2], v)
                     at = Expressions(self.frame).address(scales, (strip, row, register * lanes))
@@ -58,43 +69,43 @@ class RegisterTile:
                     total.value = part.convert(scale.dtype).multiply_add(scale, total.value)
         return [[total.value for total in running] for running in totals]
 
-    def _sums(self, starts: list[Vector], top: Dimension, height: int) -> Totals:
+    def _sums(self, starts: Starts, top: Dimension, height: int) -> Totals:
         """`starts` plus the sum of inputs times weights, over `height` rows of the window."""
         if self.tile.steps_per_byte == 1:
             return self._accumulate(starts, top, height)
-        sixteenfold = self._accumulate([start & 0 for start in starts], top, height)
-        return [[(x >> 4) + y for x, y in zip(row, starts, strict=True)] for row in sixteenfold]
+        bias = starts()
+        sixteenfold = self._accumulate(lambda: [x & 0 for x in bias], top, height)
+        return [[(x >> 4) + y for x, y in zip(row, bias, strict=True)] for row in sixteenfold]
 
-    def _accumulate(self, starts: list[Vector], top: Dimension, height: int) -> Totals:
+    def _accumulate(self, starts: Starts, top: Dimension, height: int) -> Totals:
         """Most dots take one pixel at a time. A matrix dot takes a square of several, whose
         channels then alternate in the accumulator.
         """
-        tile, dot, b, isa = self.tile, self.tile.dot, self.frame.builder, self.frame.isa
-        squares = [self.pixels[i : i + dot.pixels] for i in range(0, len(self.pixels), dot.pixels)]
-        lanes = np.arange(tile.lanes * dot.pixels).reshape(-1, dot.pixels, dot.pixels)
-        owned = lanes.swapaxes(0, 1)  # by each pixel of a square
-        starts = [start.shuffle(np.argsort(owned, axis=None) % tile.lanes) for start in starts]
-        totals = [[b.variable(start) for start in starts] for _ in squares]
+        tile, side, b = self.tile, self.tile.dot.pixels, self.frame.builder
+        owned = np.arange(tile.lanes * side).reshape(-1, side, side).swapaxes(0, 1)  # by each pixel
+        order = np.argsort(owned, axis=None) % tile.lanes
+        squares = [
+            Square(self.pixels[i : i + side], [b.variable(x.shuffle(order)) for x in starts()])
+            for i in range(0, len(self.pixels), side)
+        ]
+        self._multiply(squares, top, height)
+        return [[t.value.shuffle(own.ravel()) for t in x.totals] for x in squares for own in owned]
 
-        held = tile.steps_per_load(isa.machine)
-        unrolled = max(held, tile.steps_per_byte)
+    def _multiply(self, squares: list[Square], top: Dimension, height: int) -> None:
+        """Each step loads its weights, and spreads each pixel's inputs over a register."""
+        tile, b, unrolled = self.tile, self.frame.builder, self.tile.steps_per_byte
         trips = [tile.layer.runs, tile.steps // unrolled]
         depth = ceiling_divide(self.frame.count("depth", tile.steps), unrolled)
         with b.loops([height, trips[0], depth]) as (down, across, trip):
             run = (top + down, across)
             self._prefetch((*run, trip), [tile.layer.window[0], *trips])
             for k in range(unrolled):
-                step, lane = trip * unrolled + k, k % held
-                columns = [self._weights(run, step, v) for v in range(self.vectors)]
-                for square, square_totals in zip(squares, totals, strict=True):
-                    steps = join([self._inputs(pixel, run, step - lane, held) for pixel in square])
-                    repeated = [*range(lane, steps.lanes, held)] * (tile.lanes // dot.pixels)
-                    inputs = steps.shuffle(repeated).bitcast(dot.inputs)
-                    for total, weights in zip(square_totals, columns, strict=True):
+                columns = [self._weights(run, trip, v, k) for v in range(self.vectors)]
+                for (pixel,), totals in squares:
+                    step = self._inputs(pixel, run, trip * unrolled + k, 1)
+                    inputs = step.spread(tile.lanes).bitcast(tile.dot.inputs)
+                    for total, weights in zip(totals, columns, strict=True):
                         total.value = self._dot(total.value, inputs, weights)
-        return [
-            [t.value.shuffle(own.ravel()) for t in square] for square in totals for own in owned
-        ]
 
     def _dot(self, total: Vector, inputs: Vector, weights: Vector) -> Vector:
         if self.skips_gaps:
@@ -112,18 +123,26 @@ class RegisterTile:
         start = Expressions(self.frame).address(self.node.operands[0], position)
         return b.load(b.offset(start, step * unit.itemsize), unit, count)
 
-    def _weights(self, run: Position, step: Dimension, vector: int) -> Vector:
+    def weights_at(self, run: Position, row: Dimension, vector: int) -> Pointer:
+        """A row of the packed weights holds one step, or two that share bytes."""
+        strip, register = self.tile.place(self.block[2], vector)
+        start = register * self.tile.lanes * self.tile.dot.depth
+        position = (*self.block[:2], strip, *run, row, start)
+        return Expressions(self.frame).address(self.node.operands[1], position)
+
+    def _weights(self, run: Position, row: Dimension, vector: int, half: int) -> Vector:
+        dot, at = self.tile.dot, self.weights_at(run, row, vector)
+        stored = self.frame.builder.load(
+            at, self.node.operands[1].dtype, self.tile.lanes * dot.depth
+        )
+        return self._unpacked(stored.convert(dot.weights), half)
+
+    def _unpacked(self, stored: Vector, half: int) -> Vector:
         """Where two steps share a byte, each is read as its high half: 16 times too large."""
-        tile, weights = self.tile, self.node.operands[1]
-        width = tile.lanes * tile.dot.depth
-        strip, register = tile.place(self.block[2], vector)
-        position = (*self.block[:2], strip, *run, step // tile.steps_per_byte, register * width)
-        at = Expressions(self.frame).address(weights, position)
-        stored = self.frame.builder.load(at, weights.dtype, width).convert(tile.dot.weights)
-        if tile.steps_per_byte == 1:
+        if self.tile.steps_per_byte == 1:
             return stored
         widening = 8 * (stored.dtype.itemsize - 1)
-        return stored & -16 if step % 2 else stored << (widening + 4) >> widening
+        return stored & -16 if half else stored << (widening + 4) >> widening
 
     def _prefetch(self, trip: Position, trips: list[int]) -> None:
         """Fetch this block's twin in the next panel, evenly over all the trips made with this one.

@@ -253,6 +253,17 @@ class Emitter:
             return self.pure(instruction, dtype, lanes)
         return self.effect(instruction, dtype, lanes)
 
+    def load_several(
+        self, intrinsic: str, pointer: Pointer, dtype: np.dtype, lanes: int, count: int
+    ) -> list[Vector]:
+        """By an instruction that fills `count` registers."""
+        group = "{" + ", ".join([vector_type(dtype, lanes)] * count) + "}"
+        self.declare(group, intrinsic, ["ptr"])
+        name = self._define(f"call {group} @{intrinsic}(ptr {pointer.name})", -1)
+        return [
+            self.effect(f"extractvalue {group} {name}, {i}", dtype, lanes) for i in range(count)
+        ]
+
     def store(self, pointer: Pointer, value: Vector) -> None:
         value = value.convert(np.uint8) if value.dtype == BOOL else value
         self.line(f"store {value}, ptr {pointer.name}, align 1")

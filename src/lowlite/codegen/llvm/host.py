@@ -15,6 +15,7 @@ from lowlite.machines.cpus import (
     LINUX_ARM_FEATURES,
     X86_INSTRUCTION_SETS,
     X86_TRIPLE,
+    Caches,
     Cpu,
     arm_target,
     best_of,
@@ -22,7 +23,7 @@ from lowlite.machines.cpus import (
     is_arm,
     named_target,
 )
-from lowlite.system.cpu import linux_description
+from lowlite.system.cpu import cache_sizes, linux_description
 
 
 @cache
@@ -67,10 +68,12 @@ def _host_target(name: str) -> Cpu:
     present = {feature for feature, is_present in features.items() if is_present}
     if is_arm(triple):
         present |= _arm_features(own_name)
-        if not name:
-            return arm_target(triple, own_name, best_of(ARM_INSTRUCTION_SETS, present))
     if not name:
-        return Cpu(triple, own_name, features.flatten(), best_of(X86_INSTRUCTION_SETS, present))
+        if is_arm(triple):
+            own = arm_target(triple, own_name, best_of(ARM_INSTRUCTION_SETS, present))
+        else:
+            own = Cpu(triple, own_name, features.flatten(), best_of(X86_INSTRUCTION_SETS, present))
+        return replace(own, caches=Caches(*sizes)) if (sizes := cache_sizes()) else own
     absent = ",".join(f"-{feature}" for feature in sorted(features.keys() - present))
     target = named_target(triple, name, absent)
     if lacking := (X86_INSTRUCTION_SETS | ARM_INSTRUCTION_SETS)[target.instruction_set] - present:

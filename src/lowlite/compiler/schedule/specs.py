@@ -24,9 +24,9 @@ SHARED_CYCLES = 8_000
 PIECE_CYCLES, MOST_PIECES = 100_000, 4
 # A longer epilogue is emitted once, in a loop over the tile's pixels. Parking the accumulators on
 # the stack then costs little beside it, frees registers for its constants, and saves compile time.
-LONGEST_UNROLLED_CYCLES = 2.5
+LONGEST_UNROLLED = 5  # for each register, in the time of that many dot instructions
 # Beside a sum of this many steps it costs nothing, and even a requantization is worth the loop.
-DEEP_STEPS, LONGEST_UNROLLED_WHEN_DEEP = 128, 1
+DEEP_STEPS, LONGEST_UNROLLED_WHEN_DEEP = 128, 2
 INTEGER_ARITHMETIC = {"add", "subtract", "multiply", "shift_left", "minimum", "maximum"}
 INTEGER_ARITHMETIC |= {"convert", "recode", "requantize", "reshape"}
 
@@ -96,8 +96,9 @@ def _epilogue(kernel: Kernel, anchor: Node, machine: Machine) -> Epilogue:
     chain = [node for node in kernel.nodes if node is not anchor]
     if not machine.has_partial_vectors:
         return "looped" if all(_is_plain_arithmetic(x, machine) for x in chain) else "lane by lane"
-    longest = LONGEST_UNROLLED_WHEN_DEEP if _is_deep(anchor) else LONGEST_UNROLLED_CYCLES
-    return "unrolled" if cycles_per_register(chain, machine) <= longest else "looped"
+    longest = LONGEST_UNROLLED_WHEN_DEEP if _is_deep(anchor) else LONGEST_UNROLLED
+    length = cycles_per_register(chain, machine) * machine.costs.products_per_cycle
+    return "unrolled" if length <= longest else "looped"
 
 
 def _is_deep(anchor: Node) -> bool:

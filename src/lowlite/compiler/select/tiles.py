@@ -10,7 +10,7 @@ from lowlite.ir import Dimension, ceiling_divide
 from lowlite.machines.description import FLOAT_DOT, Dot, Machine, in_pairs
 
 ADDRESS_REGISTERS = 8
-LONGEST_UNROLLING = 160  # products in a depthwise tile; more only costs compile time
+LONGEST_UNROLLING = 160  # products in a tile's code; more only costs compile time
 REMEMBERED_CHOICES = 4096  # a network repeats its layers' shapes
 
 Tap = tuple[int, int]
@@ -76,8 +76,13 @@ class ProductTile:
 
     def place(self, block: Dimension, vector: int) -> tuple[Dimension, int]:
         """The strip that holds a register of a block's channels, and which of its registers."""
-        strip, register = divmod(vector, self.vectors // self.strips)
+        strip, register = divmod(vector, self.strip)
         return block * self.strips + strip, register
+
+    @property
+    def strip(self) -> int:
+        """How many registers wide a strip is."""
+        return self.vectors // self.strips
 
     @property
     def block(self) -> int:
@@ -100,7 +105,26 @@ class ProductTile:
         return math.prod(self.layer.shape[:3]) // self.batches
 
     def steps_per_load(self, machine: Machine) -> int:
-        return math.gcd(self.steps, machine.multiplier_bytes // self.dot.step.itemsize or 1)
+        """How many steps of a pixel's inputs one register holds."""
+        return machine.multiplier_bytes // self.dot.step.itemsize or 1
+
+    def registers(self, rows: int, machine: Machine) -> int:
+        """Beside the accumulators, the weights and one pixel, unless each weight is used once."""
+        operands = (self.vectors if rows > 1 else 1) + 1 + (self.dot not in machine.fused_dots)
+        if machine.multiplier_bytes:  # every pixel keeps a register
+            loaded = max(self.vectors * self.dot.pixels, machine.load_bytes // machine.vector_bytes)
+            operands = loaded + rows + (2 if machine.is_in_order else self.dot.pixels)
+        if self.steps_per_byte > 1 and rows > 1:
+            operands += self.vectors + 1  # the bytes wait for their second step, beside a mask
+        return rows * self.vectors * (1 + self.layer.is_scaled) + operands
+
+    def loads_twice(self, rows: int, machine: Machine) -> bool:
+        """Whether each pixel has room for a second register of inputs, and steps to fill it."""
+        held = 2 * self.steps_per_load(machine)
+        has_room = self.registers(rows, machine) + rows <= machine.registers
+        is_short = rows * self.vectors * held <= LONGEST_UNROLLING
+        is_even = self.steps % held == 0 and self.steps > held
+        return has_room and is_short and is_even and not machine.is_in_order
 
 
 @dataclass(frozen=True)
@@ -150,19 +174,17 @@ def choose_sweep(tile: ProductTile, evenly_spaced: bool, machine: Machine, only:
         loads = (rows / held + vectors * together) / costs.loads_per_cycle
         # Whichever is not the bottleneck still takes slots in the front end.
         step = max(products, loads, latency) + 0.15 * min(products, loads) + 0.25
+        if machine.multiplier_bytes:
+            unrolled = min(held * (1 + tile.loads_twice(rows, machine)), tile.steps)
+            fetches = vectors * together * machine.vector_bytes / machine.load_bytes
+            others = (fetches if 4 % vectors == 0 else math.ceil(fetches)) + (rows + 3) / unrolled
+            step = max(products, loads, latency) + others / costs.products_per_cycle
         stores = vectors // 4 + (vectors % 4).bit_count()
         epilogue = rows * (vectors * costs.epilogue + stores * costs.store)
         return steps * step + epilogue + costs.tile_overhead
 
     def fits(rows: int) -> bool:
-        """Beside the accumulators, the weights and one pixel, unless each weight is used once."""
-        operands = (tile.vectors if rows > 1 else 1) + 1 + (not is_fused)
-        if machine.multiplier_bytes:  # every pixel keeps a register
-            operands = tile.vectors * together + rows + 2
-        if tile.steps_per_byte > 1 and rows > 1:
-            operands += tile.vectors + 1  # the bytes wait for their second step, beside a mask
-        totals = rows * tile.vectors * (1 + layer.is_scaled)
-        return rows % together == 0 and totals + operands <= machine.registers
+        return rows % together == 0 and tile.registers(rows, machine) <= machine.registers
 
     sweeps = []
     for line in [only] if only else dict.fromkeys([tile.pixels, layer.shape[2]]):
