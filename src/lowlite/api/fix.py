@@ -16,6 +16,7 @@ from lowlite.lowering.operation import Operand, Operation, lower_operation
 from lowlite.lowering.scope import evaluating
 from lowlite.model import Model, ModelSource, Operator, Tensor, load
 from lowlite.model.storage import storage_dtype
+from lowlite.model.vendors import refuse_compiled
 from lowlite.rewrite import driver
 from lowlite.rewrite.facts import Known, Shape
 
@@ -33,7 +34,8 @@ def fix(
     With `exact`, no rewrite may change how a result is rounded. `batch` and `shapes`, which goes
     by the names of inputs, fix the model to those sizes.
     """
-    return driver.fix(load(model), find_target(target), Evaluator(), exact, batch, shapes or {})
+    refuse_compiled(model := load(model))
+    return driver.fix(model, find_target(target), Evaluator(), exact, batch, shapes or {})
 
 
 class Evaluator:

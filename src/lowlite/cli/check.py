@@ -37,6 +37,14 @@ def check(
             "A .py file can define your own. Default: compare them all.",
         ),
     ] = None,
+    compiled: Annotated[
+        Path | None,
+        Option(
+            metavar="FILE",
+            help="Instead of a target, read what the Edge TPU compiler, Vela or LiteRT's NPU "
+            "compiler made of the model.",
+        ),
+    ] = None,
     backends: Annotated[
         str | None, Option(metavar="A,B", help="Arm NN's backends, in order of preference.")
     ] = None,
@@ -59,14 +67,18 @@ def check(
     Examples:
         lowlite check model.tflite
         lowlite check model.tflite --target gpu --html graph.html
+        lowlite check model.tflite --compiled model_edgetpu.tflite
     """
     from lowlite.tools import check as tool
 
-    if strict and target is None:
+    if compiled and (target or backends or max_partitions or min_nodes):
+        raise InputError("--compiled reads the target and its limits from the file. Give it alone.")
+    if strict and not (target or compiled):
         raise InputError("--strict needs one target. Name it with --target.")
     report = tool.check(
         model,
         target,
+        compiled,
         html,
         backends=backends and backends.replace(",", " "),
         max_partitions=max_partitions,
@@ -81,6 +93,43 @@ def show(report: Report) -> None:
     if "targets" in report:
         _show_comparison(report["targets"])
         return
+    if report["falls_back"]:
+        _show_placement(report)
+    else:
+        _show_whether_it_runs(report)
+    nodes = report["nodes"]
+    total = sum(node["multiply_adds"] for node in nodes)
+    headings = HEADINGS if report["falls_back"] else HEADINGS | {"refusal": "Why it cannot run"}
+    for kind, heading in headings.items():
+        if causes := [cause for cause in report["causes"] if cause["kind"] == kind]:
+            show_line()
+            show_line(f"{heading}:", "bold")
+            for cause in causes[:ROWS]:
+                _show_cause(cause, nodes, total)
+            _show_rest(causes, "cause")
+    if report["resolver"]:
+        _show_resolver(report["resolver"])
+
+
+def _show_whether_it_runs(report: Report) -> None:
+    nodes = counted(len(report["nodes"]), "node")
+    if refused := sum(not node["accepted"] for node in report["nodes"]):
+        show_line(
+            f"{report['target']} cannot run the model: it refuses {refused} of {nodes}", "bold"
+        )
+    else:
+        show_line(f"{report['target']} can run the model: it accepts {nodes}", "bold")
+
+
+def _show_resolver(calls: list[str]) -> None:
+    show_line()
+    show_line("Register these kernels:", "bold")
+    show_line(f"static tflite::MicroMutableOpResolver<{len(calls)}> resolver;")
+    for call in calls:
+        show_line(f"resolver.{call};")
+
+
+def _show_placement(report: Report) -> None:
     nodes, partitions = report["nodes"], report["partitions"]
     show_line(f"{report['target']} takes {percent(report['share'])} of the {_unit(report)}", "bold")
     crossing = f"; {size(_crossing(report))} copied in and out" if partitions else ""
@@ -88,15 +137,7 @@ def show(report: Report) -> None:
         f"{_delegated(report)} of {counted(len(nodes), 'node')} in "
         f"{counted(len(partitions), 'partition')}{crossing}"
     )
-    total = sum(node["multiply_adds"] for node in nodes)
-    _show_partitions(partitions, total)
-    for kind, heading in HEADINGS.items():
-        if causes := [cause for cause in report["causes"] if cause["kind"] == kind]:
-            show_line()
-            show_line(f"{heading}:", "bold")
-            for cause in causes[:ROWS]:
-                _show_cause(cause, nodes, total)
-            _show_rest(causes, "cause")
+    _show_partitions(partitions, sum(node["multiply_adds"] for node in nodes))
 
 
 def _show_partitions(partitions: list[Report], total: int) -> None:
@@ -140,7 +181,7 @@ def _show_comparison(reports: list[Report]) -> None:
     rows = [
         [
             report["target"],
-            percent(report["share"]),
+            percent(report["share"]) if _runs(report) else "cannot run",
             _delegated(report),
             len(report["partitions"]),
             size(_crossing(report)),
@@ -151,6 +192,10 @@ def _show_comparison(reports: list[Report]) -> None:
     show_table(header, rows, right=header[1:])
     show_line()
     show_line("Add --target NAME for the reasons.")
+
+
+def _runs(report: Report) -> bool:
+    return report["falls_back"] or all(node["accepted"] for node in report["nodes"])
 
 
 def _unit(report: Report) -> str:

@@ -41,17 +41,23 @@ def split_graph(graph: GraphView, edges: Edges) -> Split:
         "and their DEQUANTIZE is delegated only with the whole subgraph",
     )
 
-    preview = claimed_subsets(split.operators, candidates, edges)
+    def grouped(claimed: set[int]) -> list[list[int]] | None:
+        if target.partitions:
+            return target.partitions(graph, claimed)
+        return claimed_subsets(split.operators, claimed, edges)
+
+    preview = grouped(candidates)
     if preview is None:
         split.leave(accepted, "LiteRT cannot order this subgraph's nodes, so every delegate fails")
         return split
+    split.leave(candidates.difference(*preview), "the compiler removed the node")
     kept = _keep_largest(graph, preview, split)
     stored = {node.output: node.inputs[0] for node in weights}
     for index in kept if stored else ():
         inputs = [stored.get(tensor, tensor) for tensor in graph.nodes[index].inputs]
         split.operators[index] = replace(split.operators[index], inputs=inputs)
     # The runtime partitions again with only the kept nodes, which can regroup them.
-    split.subsets = claimed_subsets(split.operators, kept, edges) or []
+    split.subsets = grouped(kept) or []
     return split
 
 

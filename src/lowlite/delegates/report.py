@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from graphlib import TopologicalSorter
 from typing import Any
 
+from lowlite.delegates.compiled import against_foreign_code, compiled_target
 from lowlite.delegates.costs import multiply_adds, stored_bytes
 from lowlite.delegates.dynamic import Allocator
 from lowlite.delegates.nodes import Finding, GraphView
@@ -13,6 +14,7 @@ from lowlite.delegates.partitioning import split_graph
 from lowlite.delegates.rules import Kind, Names, Target, names
 from lowlite.delegates.subsets import borders
 from lowlite.delegates.targets import find_target
+from lowlite.errors import InputError
 from lowlite.model import Model, ModelSource, Tensor, load
 from lowlite.model.calls import entry_graphs
 from lowlite.model.numbering import ordered_nodes
@@ -61,25 +63,37 @@ class Report:
     partitions: tuple[Partition, ...] = field(repr=False)
     causes: tuple[Cause, ...] = field(repr=False)  # costliest first
     nodes: tuple[Verdict, ...] = field(repr=False)
+    resolver: tuple[str, ...] = field(default=(), repr=False)  # the calls that register its kernels
 
 
 def check(
     model: ModelSource,
-    target: str | Target,
+    target: str | Target | None = None,
     *,
+    compiled: ModelSource | None = None,
     backends: Names | None = None,
     max_partitions: int | None = None,
     min_nodes: int | None = None,
 ) -> Report:
-    """Say which nodes the target takes and why not the others. Keywords override its defaults."""
+    """Say which nodes the target takes and why not the others. Keywords override its defaults.
+
+    With `compiled` in place of a target, say what a vendor's compiler took when it wrote that file.
+    """
     changes: dict[str, Any] = {
         "backends": None if backends is None else names(backends),
         "max_partitions": max_partitions,
         "min_nodes": min_nodes,
     }
+    changes = {name: value for name, value in changes.items() if value is not None}
+    model = load(model)
+    if compiled is not None and target is None and not changes:
+        return _Checker(model, compiled_target(model, compiled)).report()
+    if compiled is not None or target is None:
+        raise InputError("Give either a target, with any limits, or a compiled file alone.")
     found = find_target(target)
-    found = found.derive(found.name, **{k: v for k, v in changes.items() if v is not None})
-    return _Checker(load(model), found).report()
+    found = found.derive(found.name, **changes)
+    found.require(*against_foreign_code(model, found))
+    return _Checker(model, found).report()
 
 
 class _Checker:
@@ -105,7 +119,14 @@ class _Checker:
             tuple(self.partitions),
             self._causes(),
             tuple(self.verdicts),
+            self._resolver(),
         )
+
+    def _resolver(self) -> tuple[str, ...]:
+        if self.target.registration is None:
+            return ()
+        used = {node.name for graph in self.graphs for node in graph.nodes}
+        return tuple(sorted(map(self.target.registration, used & self.target.operators.keys())))
 
     def _absorb_callees(self) -> set[int]:
         """The graphs that only delegated nodes call, which never run. Callers get their work."""

@@ -159,6 +159,12 @@ class Target:
     falls_back: bool = True  # a refused node runs on the CPU; if not, the model cannot run at all
     # The indices of the nodes that a compiler removes. They count as accepted, whatever they are.
     removes: Callable[["GraphView"], set[int]] | None = field(default=None, repr=False)
+    # How a compiler groups the nodes that it takes, where that is not as LiteRT does.
+    partitions: Callable[["GraphView", set[int]], list[list[int]]] | None = field(
+        default=None, repr=False
+    )
+    # For a runtime whose application registers each kernel: the call for an operator.
+    registration: Callable[[str], str] | None = field(default=None, repr=False)
     backends: tuple[str, ...] = ()  # in order of preference; rules read `node.backends`
     known_backends: tuple[str, ...] = ()
     general_rules: list[Rule] = field(default_factory=list, repr=False)

@@ -8,6 +8,7 @@ from lowlite.lowering.operation import FLEX_PREFIX, LOWERINGS, OPTION_CHECKS, na
 from lowlite.model import Model
 from lowlite.model.annotated import is_annotated
 from lowlite.model.calls import reachable
+from lowlite.model.vendors import refuse_compiled
 
 _MOST_PLACES_SHOWN = 20
 
@@ -32,6 +33,7 @@ def require_supported(model: Model, entries: Iterable[int]) -> None:
                     raise ModelError(f"{place} ({name_of(operator)}): {error}") from None
     if not places:
         return
+    refuse_compiled(model)
     lines = [f"  {_described(name)}: {_listed(nodes)}" for name, nodes in places.items()]
     if any(name.startswith(FLEX_PREFIX) for name in places):
         advice = "These Flex operators need TensorFlow: convert the model without SELECT_TF_OPS."

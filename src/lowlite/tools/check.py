@@ -5,10 +5,12 @@ from pathlib import Path
 from typing import Any
 
 from lowlite import delegates
+from lowlite.delegates.compiled import compiled_target, has_foreign_code
 from lowlite.delegates.page import render
 from lowlite.delegates.targets import TARGETS
 from lowlite.errors import InputError
 from lowlite.model import load
+from lowlite.model.vendors import refuse_compiled
 from lowlite.tools.destinations import refuse_overwriting, save
 from lowlite.tools.reporting import Report
 
@@ -26,10 +28,17 @@ def chosen_target(name: str) -> delegates.Target:
     return found
 
 
-def check(path: Path, target: str | None, page: Path | None, **limits: Any) -> Report:
-    """One target's report, or with none named, every target's under "targets"."""
-    targets = [chosen_target(name) for name in (TARGETS if target is None else [target])]
+def check(
+    path: Path, target: str | None, compiled: Path | None, page: Path | None, **limits: Any
+) -> Report:
+    """The report of one target or compiled file. With neither, every target's under "targets"."""
     model = load(path)
+    if compiled:
+        targets = [compiled_target(model, compiled)]
+    else:
+        targets = [chosen_target(name) for name in (TARGETS if target is None else [target])]
+    if any(has_foreign_code(model, each) for each in targets):
+        refuse_compiled(model, str(path))
     reports = []
     for each in targets:
         # A comparison passes the backends to the targets that have any.
@@ -37,6 +46,7 @@ def check(path: Path, target: str | None, page: Path | None, **limits: Any) -> R
         found = delegates.check(model, each, **own)
         reports.append(
             {"target": each.name, "revision": each.revision, "verified": each.verified}
+            | {"falls_back": each.falls_back}
             | vars(found)
             | {
                 name: [vars(item) for item in getattr(found, name)]
@@ -44,9 +54,9 @@ def check(path: Path, target: str | None, page: Path | None, **limits: Any) -> R
             }
         )
     if page:
-        refuse_overwriting("--html", page, [path, Path(target or path)])
+        refuse_overwriting("--html", page, [path, Path(target or path), compiled])
         save(page, render(path.name, model, reports).encode())
-    return {"targets": reports} if target is None else reports[0]
+    return reports[0] if target or compiled else {"targets": reports}
 
 
 def passes(report: Report) -> bool:

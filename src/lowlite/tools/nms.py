@@ -5,15 +5,16 @@ from typing import Any
 
 from lowlite import detection
 from lowlite.errors import InputError
-from lowlite.model import Model, load
+from lowlite.model import Model, load, vendors
 from lowlite.rewrite.detection import attaching, fusion, stripping
 from lowlite.tools.destinations import refuse_overwriting, save_all
+from lowlite.tools.notes import note
 from lowlite.tools.reporting import Report
 
 
 def fuse(source: Path, destination: Path) -> Report:
     refuse_overwriting("--output", destination, [source])
-    model = load(source)
+    model = _load(source)
     functions = [
         {"name": operator.options["name"], "subgraph": number, "index": index}
         for number, index, operator in fusion.annotated_functions(model)
@@ -25,7 +26,8 @@ def attach(
     source: Path, destination: Path, head: str | None, anchors: Path | None, **settings: Any
 ) -> Report:
     refuse_overwriting("--output", destination, [source, anchors])
-    attached = attaching.attach_as(source, attaching.request_for(head, anchors=anchors, **settings))
+    request = attaching.request_for(head, anchors=anchors, **settings)
+    attached = attaching.attach_as(_load(source), request)
     settled = _describe(detection.strip(attached.model)) if attached.head else {}
     return _write(attached.model, destination) | {"head": attached.head} | settled
 
@@ -39,12 +41,19 @@ def parse_scales(text: str) -> list[float]:
 
 def strip(source: Path, destination: Path, anchors: Path | None) -> Report:
     refuse_overwriting("--output", destination, [source])
-    stripped = detection.strip(source)
+    stripped = detection.strip(_load(source))
     others = {}
     if anchors:
         refuse_overwriting("--save-anchors", anchors, [source, destination])
         others[anchors] = _anchor_file(stripped, anchors)
     return _write(stripped, destination, others) | _describe(stripped)
+
+
+def _load(path: Path) -> Model:
+    model = load(path)
+    if (found := vendors.compilation_of(model)) and found.code == vendors.EDGE_TPU:
+        note(f"{path} was {found}. For a result that runs on a CPU, use {found.original}.")
+    return model
 
 
 def _write(model: Model, destination: Path, others: dict[Path, bytes] | None = None) -> Report:

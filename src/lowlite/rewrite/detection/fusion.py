@@ -1,7 +1,7 @@
 """Replacing functions that are annotated as post-processing by LiteRT's fused operators."""
 
 from lowlite.errors import ModelError
-from lowlite.model import Builder, Model, ModelSource, Operator, editing, load
+from lowlite.model import Builder, Model, ModelSource, Operator, editing, load, vendors
 from lowlite.model.annotated import fused_operator, is_annotated
 from lowlite.rewrite.detection import postprocess
 
@@ -12,6 +12,9 @@ def fuse(model: ModelSource) -> Model:
     The name alone says what a function does. Its body may be a stub, and is dropped unread.
     """
     fused = editing.copy(load(model))
+    # The Edge TPU's code is self-contained. The others rely on where things are in the file.
+    if (compilation := vendors.compilation_of(fused)) and compilation.code != vendors.EDGE_TPU:
+        vendors.refuse_compiled(fused)
     functions = annotated_functions(fused)
     for number, index, function in functions:
         name, draft = function.options["name"], editing.Draft()

@@ -12,6 +12,7 @@ from lowlite.errors import InputError, ModelError
 from lowlite.lowering.operation import name_of
 from lowlite.model import Model, Operator, load
 from lowlite.model.noise import noise
+from lowlite.model.vendors import refuse_compiled
 from lowlite.tools import tensors
 from lowlite.tools.diff.judging import DivergenceFinder
 from lowlite.tools.diff.layers import LayerOutput, layers_of
@@ -49,6 +50,8 @@ def diff(
         raise InputError(f"--tolerance takes a fraction such as 0.01, not {tolerance}.")
     model = load(path)
     other = _load_other(other_path) if other_path else model
+    refuse_compiled(model, str(path))
+    refuse_compiled(other, str(other_path))
     twins = match_layers(model, other)
     if not twins:
         raise InputError(

@@ -8,7 +8,7 @@ import numpy as np
 from lowlite.delegates import conditions as c
 from lowlite.delegates.nodes import Node
 from lowlite.delegates.rules import Target, names, rule
-from lowlite.delegates.targets.ethos import dilated, pruning, rejections
+from lowlite.delegates.targets.ethos import dilated, rejections, schedule
 from lowlite.delegates.targets.ethos import operands as o
 from lowlite.model import Tensor
 
@@ -229,7 +229,8 @@ def ethos(name: str, title: str, operators: tuple[str, ...]) -> Target:
         revision="Vela 5.2.0",
         verified="against Vela, by which nodes are left in the file that it writes",
         reads_refused=True,
-        removes=pruning.unused_nodes,
+        removes=schedule.unused_nodes,
+        partitions=schedule.partitions,
     )
     npu.takes(operators, static, shaped)
     npu.takes([op for op in operators if op not in _NEED_NO_SCALE], quantized)
@@ -254,6 +255,7 @@ def ethos(name: str, title: str, operators: tuple[str, ...]) -> Target:
         absent(what="layer normalization", positions=range(20, 24)),
     )
     npu.takes("SPACE_TO_BATCH_ND BATCH_TO_SPACE_ND", dilated.around_a_convolution)
+    npu.require(schedule.lost_assignment)
     rejections.add_to(npu)
     return npu
 

@@ -2,16 +2,11 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import replace
 
 from lowlite.delegates import conditions as c
 from lowlite.delegates.nodes import Node
-from lowlite.delegates.rules import Rule, Target, failure
+from lowlite.delegates.rules import Target, failure
 from lowlite.delegates.targets.ethos import operands as o
-
-
-def fatal(condition: Rule) -> Rule:
-    return replace(condition, kind="warning", fails=True)
 
 
 @failure
@@ -81,21 +76,21 @@ def five_intermediates(node: Node) -> Iterator[str]:
 
 def add_to(npu: Target) -> None:
     npu.require(whole_bytes, constant_axes)
-    npu.takes("ARG_MAX HARD_SWISH", fatal(c.input_types("INT8 UINT8", 0)))
+    npu.takes("ARG_MAX HARD_SWISH", c.input_types("INT8 UINT8", 0).failing)
     npu.takes(
         "ABS AVERAGE_POOL_2D ELU EXP GELU HARD_SWISH LEAKY_RELU MAXIMUM MAX_POOL_2D MINIMUM RSQRT",
-        fatal(c.same_type(0)),
+        c.same_type(0).failing,
     )
     npu.takes("CONCATENATION", parts_agree)
     npu.takes("DEPTHWISE_CONV_2D", true_multiplier)
     npu.takes("EXPAND_DIMS RESHAPE SQUEEZE", keeps_scale, keeps_size)
     npu.takes("PAD", constant_paddings)
-    npu.takes("SPLIT", fatal(c.constant(0)))
-    npu.takes("SPLIT_V", fatal(c.constant(1)))
-    npu.takes("TRANSPOSE", fatal(c.input_types("INT32", 1)))
+    npu.takes("SPLIT", c.constant(0).failing)
+    npu.takes("SPLIT_V", c.constant(1).failing)
+    npu.takes("TRANSPOSE", c.input_types("INT32", 1).failing)
     npu.takes(
         "UNIDIRECTIONAL_SEQUENCE_LSTM",
-        fatal(c.input_types("INT8 INT16", 0)),
-        fatal(c.input_count(24)),
+        c.input_types("INT8 INT16", 0).failing,
+        c.input_count(24).failing,
         five_intermediates,
     )

@@ -11,8 +11,9 @@ micro = Target(
     revision="the tflite-micro wheel of 2026-10-23, with its reference kernels",
     verified="against that wheel, by whether a model is allocated and runs",
     falls_back=False,
+    registration=resolver.registration,
 )
-micro.require(o.sized_types, o.few_axes(most=6))
+micro.require(o.sized_types)
 
 # The types of the data, which is input 0 unless a kernel is listed apart below.
 _TYPES = {
@@ -51,6 +52,9 @@ micro.takes("SPLIT", c.input_types("float32 int8 int16 int32", 1))
 micro.takes("TRANSPOSE_CONV", c.input_types("float32 int8 int16", 2))
 micro.takes("ASSIGN_VARIABLE BROADCAST_TO CALL_ONCE READ_VARIABLE RESHAPE SQUEEZE VAR_HANDLE WHILE")
 micro.takes(resolver.CUSTOM)
+micro.takes("CUSTOM:ethos-u", o.ethos_build)
+micro.takes("VAR_HANDLE", o.resource_variables)
+micro.takes("IF", o.branches_agree)
 micro.takes("CUSTOM:TFLite_Detection_PostProcess", c.input_types("float32"))
 
 # The types of results and indices.

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 from lowlite.delegates import conditions as c
 from lowlite.delegates.nodes import Node
-from lowlite.delegates.rules import rule
-from lowlite.model import Tensor
+from lowlite.delegates.rules import note, rule
+from lowlite.model import Tensor, vendors
 
 _CONVERSIONS = {
     "FLOAT32": ("INT8", "INT16"),
@@ -31,13 +31,6 @@ def sized_types(node: Node) -> Iterator[str]:
     for label, tensor in c.labelled(node):
         if tensor.type in ("STRING", "VARIANT", "INT2", "UINT4"):
             yield f"{label} is {tensor.type.lower()}"
-
-
-@rule
-def few_axes(node: Node, most: int) -> Iterator[str]:
-    """Needs inputs and outputs of rank at most {most}, except to reshape them."""
-    if node.op not in ("RESHAPE", "SHAPE", "SQUEEZE"):
-        yield from c.rank(most).findings(node)
 
 
 @rule
@@ -162,3 +155,25 @@ def fixed_output(node: Node, steps: int, zero_point: int) -> Iterator[str]:
     scale, point = _parameters(node.output)
     if node.output.type == "INT8" and (scale, point) != (1 / steps, zero_point):
         yield f"the output has scale {scale:.6g} and zero point {point}"
+
+
+@rule
+def branches_agree(node: Node) -> Iterator[str]:
+    """Needs the results of both branches to have the stored sizes of the node's outputs."""
+    for number in node.operator.subgraphs:
+        results = node.graph.model.graphs[number].outputs
+        for result, output in zip(results, node.outputs, strict=True):
+            if math.prod(result.shape) != math.prod(output.shape):
+                yield f"subgraph {number} gives {list(result.shape)} for {list(output.shape)}"
+
+
+@note
+def resource_variables(node: Node) -> Iterator[str]:
+    """The interpreter must be given MicroResourceVariables with room for every variable."""
+    yield ""
+
+
+@note
+def ethos_build(node: Node) -> Iterator[str]:
+    """The library must be built with the Ethos-U kernel and driver."""
+    yield f"the model was {vendors.compilation_of(node.graph.model)}"

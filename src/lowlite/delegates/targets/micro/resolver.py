@@ -10,6 +10,7 @@ CUSTOM = {f"CUSTOM:Signal{name}": name for name in _SIGNAL} | {
     "CUSTOM:CIRCULAR_BUFFER": "CircularBuffer",
     "CUSTOM:TFLM_DECODE": "Decode",
     "CUSTOM:TFLite_Detection_PostProcess": "DetectionPostprocess",
+    "CUSTOM:ethos-u": "EthosU",
 }
 # Any other builtin is its name in CamelCase.
 _IRREGULAR = {
@@ -20,6 +21,7 @@ _IRREGULAR = {
 }
 
 
-def method(operator: str) -> str:
-    """The resolver's method for an operator that TFLite Micro has: AddConv2D for CONV_2D."""
-    return "Add" + (CUSTOM | _IRREGULAR).get(operator, operator.title().replace("_", ""))
+def registration(operator: str) -> str:
+    """The call for an operator that TFLite Micro has: AddConv2D() for CONV_2D."""
+    name = (CUSTOM | _IRREGULAR).get(operator, operator.title().replace("_", ""))
+    return f"Add{name}()"
