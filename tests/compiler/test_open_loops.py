@@ -35,23 +35,32 @@ def test_each_step_between_guard_pages(seed, rng):
         assert_right(program, run, rng, *sizes)
 
 
-def attention(q, k, v):
+def attention(q, k, v, gain=None):
+    """A gain after the softmax keeps the products apart."""
     scores = ir.contract(q, k, dtype=FLOAT)
     powers = ir.exp(scores - ir.reduce(scores, "maximum", [2], keep_axes=True))
     weights = powers / ir.reduce(powers, "add", [2], keep_axes=True)
-    return ir.contract(weights, ir.transpose(v, (0, 2, 1)), dtype=FLOAT)
+    return ir.contract(weights * gain if gain else weights, ir.transpose(v, (0, 2, 1)), dtype=FLOAT)
 
 
-@pytest.mark.parametrize("queries", [1, ir.symbol("t", 1, 101)])
-def test_attention_around_every_tile_edge(queries, rng):
+@pytest.mark.parametrize(
+    ("queries", "gain", "open_loops"),
+    [
+        (1, None, {"terms 2"}),
+        (ir.symbol("t", 1, 101), None, {"keys", "tiles 0"}),
+        (ir.symbol("t", 1, 101), 2, {"terms 2", "blocks", "depth"}),
+    ],
+)
+def test_attention_around_every_tile_edge(queries, gain, open_loops, rng):
     tokens = ir.symbol("t", 1, 101)
-    program = ir.trace(attention, [ir.Type(FLOAT, (2, n, 20)) for n in (queries, tokens, tokens)])
+    types = [ir.Type(FLOAT, (2, n, 20)) for n in (queries, tokens, tokens)]
+    program = ir.trace(lambda *arrays: attention(*arrays, gain), types)
     native, run = compiled(program)
     for length in rng.permutation(101).tolist():
         assert_right(program, run, rng, length + 1)
     specs = [call.spec for call in calls_in(native.schedule().steps)]
     counts = {name for spec in specs for name, _ in getattr(spec, "counts", ())}
-    assert counts >= ({"terms 2"} if queries == 1 else {"terms 2", "blocks", "depth"})
+    assert counts >= open_loops
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,7 @@ from lowlite.codegen.expressions import Expressions
 from lowlite.codegen.frame import Frame
 from lowlite.codegen.isa import InstructionSet, instruction_set_of
 from lowlite.codegen.kernels import statements
+from lowlite.codegen.kernels.attention import emit_attention
 from lowlite.codegen.kernels.depthwise import emit_depthwise
 from lowlite.codegen.kernels.fill import emit_fill
 from lowlite.codegen.kernels.general import emit_stores
@@ -24,6 +25,7 @@ EMITTERS = {
     "tiled_product": emit_product,
     "scaled_product": emit_product,
     "tiled_depthwise": emit_depthwise,
+    "attention": emit_attention,
     "winograd_inputs": emit_winograd_inputs,
     "winograd_outputs": emit_winograd_outputs,
     "scatter": statements.emit_scatter,

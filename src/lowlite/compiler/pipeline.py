@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 
+from lowlite.compiler.passes.attention import fuse_attention
 from lowlite.compiler.passes.batches import split_batch
 from lowlite.compiler.passes.biases import absorb_biases
 from lowlite.compiler.passes.encoding import requantize_into_encodings
@@ -23,6 +24,7 @@ PASSES: dict[str, Pass] = {
     "suppression": select_suppressions,
     "simplify": _on_any_machine(simplify),
     "batches": split_batch,
+    "attention": fuse_attention,
     "tabulate": tabulate_chains,
     "select": select_kernels,
     "pack": _on_any_machine(simplify),  # selection writes packing in the IR, and this folds it

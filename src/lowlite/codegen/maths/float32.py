@@ -50,6 +50,13 @@ def exp(x: Vector) -> Vector:
     return (~(x < SMALLEST_EXPONENT)).select((x <= LARGEST_EXPONENT).select(result, x * np.inf), 0)
 
 
+def exp_of_negative(x: Vector) -> Vector:
+    """For x <= 0, which has fewer edges. At -88 the power of two has no bits set, and so is 0."""
+    exponent, q = _split_exponential(at_least(-88, x))
+    power = (exponent + ONE_BITS).bitcast(np.float32)
+    return power.multiply_add(q, power)
+
+
 def logistic(x: Vector) -> Vector:
     """1 / (1 + e^-x). At -x = 89 the power of two is infinite, which gives the limit of 0."""
     exponent, q = _split_exponential(-at_least(-89, at_most(20, x)))

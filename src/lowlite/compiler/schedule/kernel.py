@@ -12,7 +12,15 @@ from lowlite.ir.dimensions import Symbol
 
 # The primitives that give a kernel its name, the most demanding first.
 ANCHORS = ["tiled_product", "scaled_product", "tiled_depthwise"]  # these have nests of their own
-ANCHORS += ["winograd_inputs", "winograd_outputs", "sort_indices", "suppress", "scan", "scatter"]
+ANCHORS += [
+    "attention",
+    "winograd_inputs",
+    "winograd_outputs",
+    "sort_indices",
+    "suppress",
+    "scan",
+    "scatter",
+]
 KINDS = [*ANCHORS, "update_slice", "reduce", "gather"]
 
 
@@ -68,12 +76,17 @@ class Kernel:
 
     @property
     def multiply_adds(self) -> int:
+        if self.anchor and self.anchor.primitive == "attention":
+            heads, channels, queries = self.anchor.result.shape
+            _, keys, depth = self.anchor.operands[1].shape
+            return heads * queries * keys * (depth + channels)
         return sum(n["tile"].layer.multiply_adds for n in self.nodes if "tile" in n.attributes)
 
     @property
     def format(self) -> str:
         """The type of the inputs that its products take, if it has any."""
-        return next((n["tile"].dot.inputs.name for n in self.nodes if "tile" in n.attributes), "")
+        tiled = (n["tile"].dot.inputs.name for n in self.nodes if "tile" in n.attributes)
+        return next(tiled, "float32" if self.kind == "attention" else "")
 
     @property
     def is_divisible(self) -> bool:

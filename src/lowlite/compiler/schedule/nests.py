@@ -13,6 +13,8 @@ from lowlite.machines.description import Machine
 Size = TypeVar("Size", int, Dimension)
 
 FAIR_TRIPS = 14  # enough to divide about evenly among a few threads
+MOST_ATTENTION_ROWS = 8  # which divides the usual widths of a head
+ATTENTION_CHUNK = 64
 
 
 @dataclass(frozen=True)
@@ -151,6 +153,41 @@ def winograd_output_nests(
     return [_patch_nest(node, channels, min(channels, registers * machine.lanes), is_shared)]
 
 
+@dataclass(frozen=True)
+class AttentionNest(Nest):
+    """Both products have a tile of `rows` keys or channels, by `vectors` registers of queries."""
+
+    lanes: int
+    vectors: int
+    rows: int
+    chunk: int  # keys, whose weights wait in the first-level cache between the products
+
+    @property
+    def queries(self) -> int:
+        return self.vectors * self.lanes
+
+    @property
+    def body(self) -> str:
+        return f"{self.queries} queries by {self.chunk} keys at a time"
+
+
+def attention_nests(kernel: Kernel, node: Node, machine: Machine, is_shared: bool) -> list[Nest]:
+    heads, _, queries = node.result.shape
+
+    def nest(vectors: int) -> AttentionNest:
+        rows = min((machine.registers - 1) // vectors - 1, MOST_ATTENTION_ROWS)
+        trips = {"heads": heads, "tiles": ceiling_divide(queries, vectors * machine.lanes)}
+        chunk = ATTENTION_CHUNK // rows * rows
+        return AttentionNest(loops(trips, is_shared), machine.lanes, vectors, rows, chunk)
+
+    def cycles(nest: AttentionNest) -> float:
+        """For each key and channel. A load takes a slot in the front end, even beside products."""
+        products, loads = nest.vectors, 1 + nest.vectors / nest.rows
+        return nest.loops[1].trips * (max(products, loads) + loads / 4)
+
+    return [min(map(nest, range(1, min(queries // machine.lanes, 4) + 1)), key=cycles)]
+
+
 def scatter_nests(kernel: Kernel, node: Node, machine: Machine, is_shared: bool) -> list[Nest]:
     x, updates, *indices = node.operands
     return [Nest(loops(axes(updates.shape[: updates.rank - x.rank + len(indices)])))]
@@ -169,6 +206,7 @@ NESTS = {
     "tiled_product": product_nests,
     "scaled_product": product_nests,
     "tiled_depthwise": depthwise_nests,
+    "attention": attention_nests,
     "winograd_inputs": winograd_input_nests,
     "winograd_outputs": winograd_output_nests,
     "scatter": scatter_nests,

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from lowlite.compiler.schedule.kernel import Kernel, Store
 from lowlite.compiler.schedule.memref import MemRef
 from lowlite.compiler.schedule.nests import (
+    AttentionNest,
     Loop,
     Nest,
     PatchNest,
@@ -102,6 +103,8 @@ def _around_anchor(kernel: Kernel, node: Node, nest: Nest) -> dict[str, Dimensio
     corner = kernel.extent(node.result)
     if isinstance(nest, ProductNest):
         return _around_product(node, corner, nest)
+    if isinstance(nest, AttentionNest):
+        return {"heads": corner[0], "tiles": ceiling_divide(corner[2], nest.queries)}
     if isinstance(nest, PatchNest):
         patches = kernel.inner.get(node, patches_of(node))
         patches = patches_under(node, corner) if node.primitive == "winograd_outputs" else patches
@@ -139,6 +142,8 @@ def _within_body(kernel: Kernel, node: Node) -> Counts:
             return {f"terms {axis}": Count(inner[axis], x.shape[axis]) for axis in node["axes"]}
         case "sort_indices" if inner:
             return {"length": Count(inner[-1], x.shape[-1])}
+        case "attention" if inner:
+            return {"keys": Count(inner[1], node.operands[2].shape[1])}
         case "scan":
             axis = node["axis"]
             return {"length": Count(kernel.extent(node.result)[axis], x.shape[axis])}

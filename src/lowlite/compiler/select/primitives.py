@@ -1,9 +1,11 @@
 """Primitives that exist only between the compiler's passes and the code generator."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from lowlite.compiler.select.tiles import DepthwiseTile, ProductTile
-from lowlite.ir import Node, Trait, Type, Value, dilated, regions
+from lowlite.ir import Node, Trait, Type, Value, dilated, indexing, regions
 from lowlite.ir.indexing import Clamped, Position
 from lowlite.ir.primitives import primitive
 from lowlite.ir.regions import Interval, Region
@@ -87,3 +89,45 @@ def winograd_outputs(products: Value, *direct: Value, side: int, shape: tuple[in
 
 
 WINOGRAD_SCALES = {2: 2**2, 4: 24**2}
+
+
+@primitive(Trait.ALWAYS_STORED | Trait.NEVER_FOLDED, indexing.identity, regions.same)
+def materialized(x: Value) -> Type:
+    """`x`, in memory of its own. A view is otherwise read in place, however far apart it lies."""
+    return x.type
+
+
+class LogitStep(NamedTuple):
+    """An elementwise primitive. Each operand is a "term" or an earlier "step", by its number."""
+
+    primitive: str
+    operands: tuple[tuple[str, int], ...]
+
+
+def _attention_regions(node: Node, region: Region) -> list[Region]:
+    heads, _, queries = region
+
+    def part(x: Value, has_queries: bool) -> Region:
+        all_heads, rows, columns = regions.whole(x.shape)
+        columns = queries if has_queries and x.shape[2] > 1 else columns
+        return heads if x.shape[0] > 1 else all_heads, rows, columns
+
+    return [part(x, has_queries=i not in (1, 2)) for i, x in enumerate(node.operands)]
+
+
+@primitive(Trait.ALWAYS_STORED | Trait.NEVER_FOLDED, regions=_attention_regions)
+def attention(
+    queries: Value,
+    keys: Value,
+    values: Value,
+    *terms: Value,
+    heads: int,
+    steps: tuple[LogitStep, ...],
+    beta: float,
+) -> Type:
+    """result[h, c, q] = sum over k of values[h, k, c] * softmax over k of beta * logits[h, k, q].
+
+    The logits are the last of the `steps`. Step 0 is the sum over d of keys[h, k, d] times
+    queries[h, d, q]. The heads of any operand broadcast, and so do all axes of the terms.
+    """
+    return Type(values.dtype, (heads, values.shape[2], queries.shape[2]))

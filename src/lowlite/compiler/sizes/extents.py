@@ -100,6 +100,9 @@ class _Analysis:
                 corners[0], self.inner[node] = wanted, self._before_tail(node.operands[2])
             case "reduce" | "sort_indices":
                 self.inner[node] = self._before_tail(node.operands[0])
+            case "attention":
+                _, keys, _ = self.inner[node] = self._before_tail(node.operands[2])
+                corners[1:3] = [with_entry(corner, 1, keys) for corner in corners[1:3]]
             case "tiled_product":
                 self._limit_product(node, wanted, corners)
             case "winograd_outputs":

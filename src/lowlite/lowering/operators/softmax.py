@@ -40,8 +40,8 @@ def _row(x: ir.Value, combiner: str) -> ir.Value:
     return ir.reduce(x, combiner, [-1], keep_axes=True)
 
 
-def _in_floats(op: Operation, x: Operand, name: str, beta: float) -> ir.Value:
-    """A zero point cancels, and a scale is part of beta."""
+def softmax_of(x: ir.Value, beta: float = 1.0, name: str = "softmax") -> ir.Value:
+    """Of floats. With the name "log_softmax", its logarithm."""
 
     def normalize(logits: ir.Value, beta: float) -> ir.Value:
         shifted = logits - _row(logits, "maximum")
@@ -50,10 +50,13 @@ def _in_floats(op: Operation, x: Operand, name: str, beta: float) -> ir.Value:
         total = _row(powers, "add")
         return powers * (1 / total) if name == "softmax" else shifted - ir.log(total)
 
+    return ir.composite(name, partial(normalize, beta=beta), x, beta=beta)
+
+
+def _in_floats(op: Operation, x: Operand, name: str, beta: float) -> ir.Value:
+    """A zero point cancels, and a scale is part of beta."""
     beta = beta if ir.is_float(x.dtype) else min(beta * x.scale, float(np.finfo(np.float32).max))
-    y = ir.composite(
-        name, partial(normalize, beta=beta), ir.convert(x.value, np.float32), beta=beta
-    )
+    y = softmax_of(ir.convert(x.value, np.float32), beta, name)
     if ir.is_float(x.dtype):
         return ir.convert(y, x.dtype)
     return rescale(y, 1 / op.output.scale, op.output)

@@ -1,0 +1,151 @@
+"""The attention kernel: its tile edges, the forms that converters write, and its memory."""
+
+import numpy as np
+import pytest
+from devices import run_program
+from machines import Native, assert_native_evaluates, assert_same, random_array, traced
+from support import assert_close, assert_matches_litert, invoke, litert, native
+
+import lowlite
+from lowlite import Builder, ir
+from lowlite.lowering.operators.softmax import softmax_of
+
+FLOAT32 = np.dtype(np.float32)
+
+
+def attend(change=lambda scores: scores, beta=1.0):
+    def function(q, k, v, *terms):
+        weights = softmax_of(change(ir.contract(q, k, dtype=FLOAT32), *terms), beta)
+        return ir.contract(weights, ir.move_axis(v, -1, -2), dtype=FLOAT32)
+
+    return function
+
+
+def operands(rng, heads=(2,), queries=40, keys=70, depth=8, channels=8):
+    shapes = (queries, depth), (keys, depth), (keys, channels)
+    return [random_array(rng, "float32", (*heads, *shape)) for shape in shapes]
+
+
+def assert_fused(function, *arrays, instruction_set=None):
+    compiled = assert_native_evaluates(
+        function, *arrays, instruction_set=instruction_set, relative=1e-5
+    )
+    kinds = [kernel.kind for kernel in compiled.kernels]
+    assert kinds.count("attention") == 1 and "product" not in kinds
+
+
+EDGES = [(16, 16, 1, 1), (17, 63, 3, 7), (47, 64, 8, 8), (48, 65, 5, 9), (73, 131, 32, 19)]
+
+
+@pytest.mark.parametrize("instruction_set", ["portable", "avx2", "avx512"])
+@pytest.mark.parametrize("sizes", EDGES)
+def test_tile_edges(instruction_set, sizes, rng):
+    assert_fused(attend(), *operands(rng, (2,), *sizes), instruction_set=instruction_set)
+
+
+@pytest.mark.parametrize("cpu", ["cortex-a76", "hexagonv66"])
+def test_devices(cpu, rng):
+    arrays = [*operands(rng, (2,), 27, 67, 5, 9), random_array(rng, "float32", (27, 67))]
+    program = traced(attend(lambda scores, bias: scores + bias), *arrays)
+    assert_same(run_program(program, cpu, arrays), ir.evaluate(program, arrays), relative=1e-5)
+
+
+@pytest.mark.parametrize("shape", [(), (70,), (40, 1), (40, 70), (2, 1, 1, 70), (3, 40, 70)])
+def test_a_bias_of_any_shape(shape, rng):
+    bias = random_array(rng, "float32", shape)
+    assert_fused(attend(lambda s, bias: s * 0.4 + bias), *operands(rng, (2, 3)), bias)
+
+
+def test_a_cap_a_causal_mask_and_a_temperature(rng):
+    causal = ir.constant(np.tri(40, 70, dtype=bool))
+    function = attend(lambda s: ir.select(causal, ir.tanh(s / 3) * 3, -1e4), beta=0.7)
+    assert_fused(function, *operands(rng))
+
+
+def test_heads_that_share_their_keys_as_one_tall_matrix(rng):
+    def change(scores, mask):
+        return ir.reshape(ir.reshape(scores, (2, 4, 10, 70)) + mask, scores.shape)
+
+    assert_fused(attend(change), *operands(rng), random_array(rng, "float32", (10, 70)))
+
+
+@pytest.mark.parametrize("hidden", [-np.inf, np.finfo(np.float32).min, -1e9])
+def test_masked_keys_add_exactly_nothing(hidden, rng):
+    """Whole chunks are masked, before and after the others, and so is one query's whole row."""
+    q, k, v = operands(rng, keys=300)
+    mask = np.full((40, 300), hidden, np.float32)
+    mask[1:, 140:150] = 0
+    v[:, :140] = v[:, 150:] = 1e35
+    function = attend(lambda scores, mask: scores + mask)
+    program = traced(function, q, k, v, mask)
+    (got,), (want,) = Native(program)(q, k, v, mask), ir.evaluate(program, [q, k, v, mask])
+    assert_same([got[:, 1:]], [want[:, 1:]], relative=1e-5)
+    assert_same([got[:, 0]], [want[:, 0]], relative=1e-5)
+
+
+def test_a_query_that_is_not_finite_spoils_only_its_own_row(rng):
+    q, k, v = operands(rng)
+    q[0, 3, 2], q[1, 30, 0], q[1, 7] = np.nan, np.inf, 300
+    assert_fused(attend(), q, k, v)
+
+
+def test_weights_that_are_also_a_result_are_computed_once(rng):
+    def function(q, k, v):
+        weights = softmax_of(ir.contract(q, k, dtype=FLOAT32))
+        return [weights, ir.contract(weights, ir.move_axis(v, -1, -2), dtype=FLOAT32)]
+
+    compiled = assert_native_evaluates(function, *operands(rng), relative=1e-5)
+    assert "attention" not in [kernel.kind for kernel in compiled.kernels]
+
+
+def test_memory_grows_linearly_with_a_mask_as_pytorch_writes_it(rng):
+    def scratch_bytes(tokens):
+        def change(scores, is_token):
+            square = ir.constant(np.ones((tokens, 1), bool)) & is_token
+            return scores + ir.select(square, ir.constant(0, FLOAT32), -np.inf)
+
+        arrays = [*operands(rng, (2,), tokens, tokens), np.ones(tokens, bool)]
+        return Native(traced(attend(change), *arrays)).schedule().scratch_bytes
+
+    assert scratch_bytes(4096) <= 4.1 * scratch_bytes(1024) < 2**22
+
+
+def custom_attention(shapes, signatures=(None,) * 4, **options):
+    b = Builder()
+    inputs = [b.input(x, shape_signature=y) for x, y in zip(shapes, signatures, strict=True)]
+    y = b.custom("odml.scaled_dot_product_attention", inputs, b.tensor(shapes[0]), options)
+    return b.build(y)
+
+
+@pytest.mark.parametrize("options", [{}, {"scale": 0.5}, {"scale": 0.5, "logit_cap": 2.0}])
+@pytest.mark.parametrize(("tokens", "groups"), [(1, 2), (20, 1), (20, 2), (20, 4)])
+def test_the_custom_operator(tokens, groups, options):
+    cache = (1, 33, groups, 8)
+    model = custom_attention([(1, tokens, 4, 8), cache, cache, (1, 1, tokens, 33)], **options)
+    assert_matches_litert(model, kernels="default")
+
+
+def test_the_custom_operator_names_heads_that_do_not_divide():
+    model = custom_attention([(1, 2, 4, 8), (1, 2, 3, 8), (1, 2, 3, 8), (1, 1, 2, 2)])
+    with pytest.raises(lowlite.Error, match="3 key heads cannot serve 4 heads"):
+        lowlite.lower(model)
+
+
+def test_an_open_length_keeps_the_kernel(builds, rng):
+    def shapes(tokens):
+        return [*[(1, tokens, 2, 8)] * 3, (1, 1, 1, tokens)]
+
+    it = lowlite.Interpreter(custom_attention(shapes(1), shapes(-1)))
+    for tokens in (40, 70, 100, 2, 3, 64, 65, 129, 17):
+        inputs = [random_array(rng, "float32", shape) for shape in shapes(tokens)]
+        want = litert(custom_attention(shapes(tokens)), inputs, "default")
+        assert_close(invoke(it, inputs), want)
+    assert len(builds) == 3
+    assert "attention" in [kernel.kind for kernel in Native(builds[-1][0]).kernels]
+
+
+def test_threads_give_the_same_bytes(rng):
+    shapes = [*[(1, 150, 3, 16)] * 3, (1, 1, 150, 150)]
+    model, inputs = custom_attention(shapes), [random_array(rng, "float32", x) for x in shapes]
+    shared = invoke(lowlite.Interpreter(model, num_threads=2), inputs)
+    assert_same(shared, native(model, inputs))
