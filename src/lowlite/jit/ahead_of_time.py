@@ -6,12 +6,13 @@ Nothing here reads the cache or runs the code, so the file depends only on the a
 import hashlib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cache, partial
+from functools import cache
 from typing import Any
 
 from lowlite import ir
 from lowlite.codegen.build import Options, build, build_team
 from lowlite.codegen.conventions import windows_prefix
+from lowlite.codegen.isa import instruction_set_of
 from lowlite.compiler.sizes.symbols import with_strings
 from lowlite.errors import UnsupportedError
 from lowlite.jit.cache import digest
@@ -27,6 +28,7 @@ from lowlite.lowering import Context, Scope
 from lowlite.machines.baselines import needed_features, rank, restricted
 from lowlite.machines.cpus import Cpu, is_arm
 from lowlite.model import Model
+from lowlite.runtime.artifact import Artifact
 from lowlite.runtime.weights import Packer
 
 
@@ -117,7 +119,7 @@ def compiled_file(
         sections[name := content.hexdigest()[:32]] = pieces
         return name
 
-    cpus = sorted((restricted(replace(cpu, convention="ccc")) for cpu in cpus), key=rank)
+    cpus = sorted(map(restricted, cpus), key=rank)
     models: dict[str, dict[str, Any]] = {
         model.digest.hex(): {"contents": section(encode(model.contents)), "code": [], "weights": []}
         for family in families
@@ -127,22 +129,35 @@ def compiled_file(
         for model, code, weights in _built(families, cpu, exact):
             models[model.digest.hex()]["code"].append(section(encode(code)))
             models[model.digest.hex()]["weights"].append(section(weights))
-    listed = [{"name": cpu.name, "features": sorted(needed_features(cpu))} for cpu in cpus]
+    listed = [
+        {
+            "name": cpu.name,
+            "features": sorted(needed_features(cpu)),
+            "in_order": instruction_set_of(cpu).machine.is_in_order,
+        }
+        for cpu in cpus
+    ]
     return file_pieces(release() | {"exact": exact, "cpus": listed, "models": models}, sections)
 
 
 def _built(
     families: Sequence[Sequence[Lowered]], cpu: Cpu, exact: bool
 ) -> Iterator[tuple[Lowered, CpuCode, list[Any]]]:
-    """Code that threads may share serves one thread too, as a team of one."""
     posix = windows = SystemCode(b"", build_team(cpu))
     if not is_arm(cpu.triple):
         windows = SystemCode(windows_prefix(cpu), build_team(replace(cpu, convention="win64cc")))
     kernels: dict[str, bytes] = {}
+
+    def versions(program: ir.Program, packer: Packer) -> tuple[Artifact, ...]:
+        """For one thread; and then for several, if they have anything to share."""
+        shared = build(program, cpu, packer, Options(threads=True, flushes=not exact), kernels)
+        if not shared.uses_team:
+            return (shared,)
+        return build(program, cpu, packer, Options(flushes=not exact), kernels), shared
+
     for family in families:
-        packer, options = Packer(), Options(threads=True, flushes=not exact)
-        compiled = partial(build, cpu=cpu, packer=packer, options=options, objects=kernels)
-        # There is one pack, which is still growing, so an artifact's name for it means nothing.
-        built = [{key: compiled(x) for key, x in model.programs.items()} for model in family]
+        # One pack takes all the weights. It is still growing, so an artifact's key for it is moot.
+        packer = Packer()
+        built = [{key: versions(x, packer) for key, x in one.programs.items()} for one in family]
         for model, artifacts in zip(family, built, strict=True):
             yield model, CpuCode(artifacts, posix, windows), packer.content.in_order()

@@ -32,12 +32,10 @@ def loader_for(
     """With the code of the file that `compiled` names, or else LOWLITE_COMPILED, if either does."""
     if not isinstance(compiled, str | os.PathLike | None):
         raise InputError(f"compiled takes the path of a file, not {type(compiled).__name__}.")
+    path = os.fspath(os.environ.get("LOWLITE_COMPILED", "") if compiled is None else compiled)
     with delaying_forks(may_log=False):
-        source = Source(model)
-        if path := os.environ.get("LOWLITE_COMPILED") if compiled is None else compiled:
-            from lowlite.jit.precompiled import Precompiled
-    precompiled = Precompiled.find(os.fspath(path), source, bool(exact)) if path else None
-    return Loader(source, bool(exact), threads, precompiled=precompiled)
+        source = Source(model, is_seldom_read=bool(path))
+    return Loader(source, bool(exact), threads, compiled=path)
 
 
 class _Store:
@@ -54,7 +52,7 @@ class _Store:
 class Loader:
     """With a `timer`, the code counts the ticks of each kernel.
 
-    As long as `precompiled` has all that is asked for, nothing touches the cache.
+    As long as the file `compiled` has all that is asked for, nothing touches the cache.
     """
 
     def __init__(
@@ -63,19 +61,16 @@ class Loader:
         exact: bool,
         threads: int | None = None,
         timer: Timer | None = None,
-        precompiled: Precompiled | None = None,
+        compiled: str = "",
     ) -> None:
         self.source, self.exact, self.threads, self.timer = source, exact, threads, timer
-        self.precompiled, self.guard = precompiled, guard_mode()
         with delaying_forks(may_log=False):
-            size = usable_threads(threads)
-        self._is_shared = size > 1
-        self._stored = None if precompiled else _Store(source, self.guard)
+            self.guard, size = guard_mode(), usable_threads(threads)
+        file = self.precompiled = _precompiled(compiled, source, exact, size > 1)
+        self._stored = None if file else _Store(source, self.guard)
         self.team: Team | None = None
-        if precompiled:
-            self.team = Team(size, precompiled.team_code)
-        elif self._is_shared:
-            self.team = Team(size, cached("team", _build_team))
+        if size > 1:
+            self.team = Team(size, file.team_code if file else cached("team", _build_team))
 
     @property
     def _store(self) -> _Store:
@@ -87,7 +82,7 @@ class Loader:
         return self._store.cache
 
     def key(self, *parts: object) -> str:
-        return digest(self._store.model, self.exact, self._is_shared, self.timer is None, *parts)
+        return digest(self._store.model, self.exact, self.team is None, self.timer is None, *parts)
 
     def find(self, key: str) -> Code | None:
         """The code, if it and all of its weights are still in the cache."""
@@ -99,7 +94,7 @@ class Loader:
         from lowlite.codegen.build import Options, build
         from lowlite.codegen.llvm.host import host_target
 
-        options = Options(self._is_shared, not self.exact, self.timer is not None, self.guard)
+        options = Options(self.team is not None, not self.exact, self.timer is not None, self.guard)
         packer = self._store.weights.packer()
         artifact = build(program, host_target(), packer, options, KernelCache(self.cache))
         self._store.weights.add(packer)
@@ -111,6 +106,15 @@ class Loader:
     def _loaded(self, artifact: Artifact) -> Code | None:
         packs = [pack for key in artifact.packs if (pack := self._store.weights.find(key))]
         return Code(artifact, packs) if len(packs) == len(artifact.packs) else None
+
+
+def _precompiled(path: str, source: Source, exact: bool, is_shared: bool) -> Precompiled | None:
+    if not path:
+        return None
+    with delaying_forks(may_log=False):
+        from lowlite.jit.precompiled import Precompiled
+
+    return Precompiled.find(path, source, exact, is_shared)
 
 
 def _build_team() -> tuple[bytes, bytes]:

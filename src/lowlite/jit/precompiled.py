@@ -4,8 +4,6 @@ The file's index lists CPUs, best first. For each model, by its digest, it names
 a `Contents`, and for each CPU with a `CpuCode` and with the weights.
 """
 
-from __future__ import annotations
-
 import os
 import sys
 import weakref
@@ -27,6 +25,7 @@ from lowlite.jit.source import Source
 from lowlite.runtime.artifact import Artifact, Slot
 from lowlite.runtime.instance import Code
 from lowlite.runtime.weights import Pack
+from lowlite.system.cpu import has_only_in_order_cores
 from lowlite.system.features import AARCH64, X86_64, cpu_features
 from lowlite.version import __version__
 
@@ -74,7 +73,7 @@ class SystemCode(NamedTuple):
 
 
 class CpuCode(NamedTuple):
-    artifacts: dict[str, Artifact]
+    artifacts: dict[str, tuple[Artifact, ...]]  # the first is for one thread, the last for several
     posix: SystemCode
     windows: SystemCode
 
@@ -92,14 +91,14 @@ class _MisfitError(Exception):
 
 
 class Precompiled:
-    """One model's part of a file, for this CPU."""
+    """One model's part of a file, for this CPU, and for one thread or to be shared by several."""
 
     @staticmethod
-    def find(path: str, source: Source, exact: bool) -> Precompiled | None:
+    def find(path: str, source: Source, exact: bool, is_shared: bool) -> "Precompiled | None":
         """None if the file does not fit, and lowlite can compile instead."""
         try:
             with open(path, "rb") as file:
-                return Precompiled(file, source, exact)
+                return Precompiled(file, source, exact, is_shared)
         except OSError as error:
             raise InputError(f"Cannot read the compiled file {path}: {error.strerror}.") from None
         except _MisfitError as error:
@@ -107,7 +106,7 @@ class Precompiled:
         _report(path, source, *misfit)
         return None
 
-    def __init__(self, file: BinaryIO, source: Source, exact: bool) -> None:
+    def __init__(self, file: BinaryIO, source: Source, exact: bool, is_shared: bool) -> None:
         self._path, self._source, index = file.name, source, read_index(file)
         if index["version"] != __version__:
             versions = f"lowlite {index['version']}, and this is {__version__}"
@@ -123,6 +122,7 @@ class Precompiled:
         self._contents: Contents = decode(sections[contents].data.toreadonly(), _RECORDS)
         self._code: CpuCode = decode(sections[code].data.toreadonly(), _RECORDS)
         self._system = self._code.windows if sys.platform == "win32" else self._code.posix
+        self._is_shared = is_shared
         self._mapped: dict[str, Code] = {}
 
     @property
@@ -146,7 +146,7 @@ class Precompiled:
         variants, failing = self._contents.variants, self._contents.failing
         own = [x for x in variants if (x.graph, x.results) == (graph, outline.results)]
         if variant := next((x for x in own if x.takes(shapes)), None):
-            slots = zip(variant.segment.defaults, self._code.artifacts[variant.key].states)  # noqa: B905
+            slots = zip(variant.segment.defaults, self._code.artifacts[variant.key][0].states)  # noqa: B905
             held = ((state[key], slot) for key, slot in slots if key in state)
             if all(Slot(array.dtype.name, array.shape) == slot for array, slot in held):
                 return variant.segment, self._loaded(variant.key)
@@ -164,7 +164,7 @@ class Precompiled:
 
     def _loaded(self, key: str) -> Code:
         if key not in self._mapped:
-            artifact = self._code.artifacts[key]
+            artifact = self._code.artifacts[key][-1 if self._is_shared else 0]
             artifact = artifact._replace(image=self._system.prefix + artifact.image)
             self._mapped[key] = Code(artifact, [self._pack] * len(artifact.packs))
         return self._mapped[key]
@@ -184,10 +184,9 @@ def _sections_for(index: Index, source: Source, exact: bool) -> tuple[str, str, 
     """Exact code is right for every caller, so only the other kind can be a misfit."""
     if index["runtime"] != release()["runtime"]:
         raise _MisfitError(f"was built by another revision of lowlite {__version__}", "this one")
-    features = _usable_features()
-    fitting = [i for i, cpu in enumerate(index["cpus"]) if features.issuperset(cpu["features"])]
-    if not fitting:
-        names = ", ".join(cpu["name"] for cpu in index["cpus"])
+    features, cpus = _usable_features(), index["cpus"]
+    if not (fitting := [cpu for cpu in cpus if features.issuperset(cpu["features"])]):
+        names = ", ".join(cpu["name"] for cpu in cpus)
         raise _MisfitError(f"has code for {names}, which this CPU cannot run", _cpu_flag(features))
     if (model := index["models"].get(source.digest.hex())) is None:
         raise _MisfitError("has no code for {}", "that model")
@@ -195,7 +194,15 @@ def _sections_for(index: Index, source: Source, exact: bool) -> tuple[str, str, 
         raise _MisfitError("has no code for exact mode", "--exact")
     if os.environ.get("LOWLITE_GUARD"):
         raise _MisfitError("has no code with guard pages, which LOWLITE_GUARD asks for", "")
-    return model["contents"], model["code"][fitting[0]], model["weights"][fitting[0]]
+    number = cpus.index(_best(fitting))
+    return model["contents"], model["code"][number], model["weights"][number]
+
+
+def _best(cpus: list[Index]) -> Index:
+    """The first, unless another has the same instructions and suits these cores better."""
+    alike = [cpu for cpu in cpus if cpu["features"] == cpus[0]["features"]]
+    is_in_order = len(alike) > 1 and has_only_in_order_cores()
+    return next((cpu for cpu in alike if cpu["in_order"] == is_in_order), alike[0])
 
 
 def _usable_features() -> frozenset[str]:

@@ -25,7 +25,11 @@ def needed_features(cpu: Cpu) -> frozenset[str]:
 
 
 def restricted(cpu: Cpu) -> Cpu:
-    """Still tuned for this CPU, but with no instructions beyond its `needed_features`."""
+    """Still tuned for its name, but with no instructions beyond its `needed_features`.
+
+    Nothing is left of the machine that compiles: neither its caches nor its system.
+    """
+    cpu = replace(cpu, convention="ccc", caches=None)
     added = [f"+{x}" for x in sorted(needed_features(cpu) - {X86_64, AARCH64})]
     if is_arm(cpu.triple):
         return replace(cpu, baseline="generic", features=",".join([*added, "+reserve-x18"]))

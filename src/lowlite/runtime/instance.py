@@ -69,8 +69,7 @@ class Instance:
         if team and artifact.uses_team:
             field = self.table[table.TEAM :][:1]
             field.fill(team.address(is_alone=False))
-            if team.size > 1:
-                self.enter = Pacer(self.enter, lambda alone: field.fill(team.address(alone)))
+            self.enter = Pacer(self.enter, lambda alone: field.fill(team.address(alone)))
 
     def bind_states(self, arrays: Sequence[np.ndarray]) -> None:
         """Arrays from `bindable_zeros`, which the caller keeps and each run updates in place."""

@@ -14,6 +14,8 @@ CPU_INFORMATION = "/proc/cpuinfo"
 CORES = "/sys/devices/system/cpu"
 OWN_CGROUPS, CGROUP_ROOT = "/proc/self/cgroup", "/sys/fs/cgroup"
 
+# Cortex-A53, A35, A55, A65, A510 and A520, and Neoverse E1
+_IN_ORDER_PARTS = {"0xd03", "0xd04", "0xd05", "0xd06", "0xd46", "0xd80", "0xd4a"}
 _IDENTIFYING = (
     "vendor_id",
     "cpu family",
@@ -78,6 +80,16 @@ def _data_caches(core: str) -> Iterator[tuple[int, int]]:
         if kind != "Instruction" and int(level) <= 2:
             cores = max(members(folder / "shared_cpu_map") // threads, 1)
             yield int(level), int(size.removesuffix("K")) * 1024 // cores
+
+
+def has_only_in_order_cores() -> bool:
+    """Arm's little cores, as Linux lists them. A chip with large ones too works on those."""
+    try:
+        with open(CPU_INFORMATION) as file:
+            parts = {line.split()[-1] for line in file if line.startswith("CPU part")}
+    except OSError:
+        return False
+    return bool(parts) and parts <= _IN_ORDER_PARTS
 
 
 def linux_description() -> dict[str, str]:
