@@ -20,7 +20,7 @@ from lowlite.codegen.expressions import Expressions
 from lowlite.codegen.frame import Frame
 from lowlite.codegen.llvm.emitter import Emitter, Pointer
 from lowlite.codegen.llvm.vector import Vector
-from lowlite.codegen.maths.float32 import exp_of_negative
+from lowlite.codegen.maths.float32 import softmax_exp
 from lowlite.compiler.schedule.nests import AttentionNest
 from lowlite.ir import Dimension, Node, Value, ceiling_divide, smaller
 
@@ -148,7 +148,7 @@ class _Attention:
 
         def powers(row: Row) -> Row:
             below = (x - m for x, m in zip(row, largest, strict=True))
-            return [exp_of_negative(x if beta == 1 else x * beta) for x in below]
+            return [softmax_exp(x if beta == 1 else x * beta) for x in below]
 
         self.decay[0] = decay = powers(self.earlier[0])
         self.earlier[0] = largest

@@ -25,9 +25,11 @@ LN2_LOW = math.log(2) - LN2_HIGH
 SMALLEST_EXPONENT, LARGEST_EXPONENT = -87.33654, 88.72283  # between them, exp is a normal number
 ONE_BITS, MANTISSA_BITS = 0x3F800000, 23
 
-# Minimax fits, lowest power first: (e^r - 1 - r) / r^2 for |r| <= ln(2) / 2, and
-# (x / f(x))^2 - x^2 as a ratio of polynomials in x^2, up to where f rounds to 1.
+# Minimax fits, lowest power first: (e^r - 1 - r) / r^2 for |r| <= ln(2) / 2,
+# (2^r - 1) / r for |r| <= 1 / 2, and (x / f(x))^2 - x^2 as a ratio of polynomials in x^2, up to
+# where f rounds to 1.
 EXPM1_TAIL = (0.499999982, 0.166665434, 0.0416672005, 0.00836654458, 0.00138825262)
+EXP2M1 = (0.693146978, 0.240222421, 0.0555073374, 0.00967151281, 0.00132647272)
 TANH_ABOVE = (1, -0.0336132646, 4.20984841e-4, -1.90687695e-6)
 TANH_BELOW = (1, 0.299720705, 0.0336593576, 1.82046008e-3, 5.20191352e-5, 8.46262992e-7)
 ERF_ABOVE = (0.785398185, -0.271875501, 0.038942121, -2.87065934e-3, 1.08300294e-4, -1.66326834e-6)
@@ -50,11 +52,17 @@ def exp(x: Vector) -> Vector:
     return (~(x < SMALLEST_EXPONENT)).select((x <= LARGEST_EXPONENT).select(result, x * np.inf), 0)
 
 
-def exp_of_negative(x: Vector) -> Vector:
-    """For x <= 0, which has fewer edges. At -88 the power of two has no bits set, and so is 0."""
-    exponent, q = _split_exponential(at_least(-88, x))
-    power = (exponent + ONE_BITS).bitcast(np.float32)
-    return power.multiply_add(q, power)
+def softmax_exp(x: Vector) -> Vector:
+    """For x <= 0, as 2^n * 2^f. It is as if x had been rounded once more, which costs little.
+
+    The error is within a few units in the last place of 1, the largest term of the softmax.
+    At -88 the power of two has no bits set, so the result is 0 from there down.
+    """
+    x, bias = at_least(-88, x), ROUNDING_BIAS + (ONE_BITS >> MANTISSA_BITS)
+    biased = x.multiply_add(1 / math.log(2), bias)
+    f = x.multiply_add(1 / math.log(2), bias - biased)
+    power = (biased.bitcast(np.int32) << MANTISSA_BITS).bitcast(np.float32)
+    return (power * f).multiply_add(polynomial(f, EXP2M1), power)
 
 
 def logistic(x: Vector) -> Vector:
