@@ -64,7 +64,9 @@ class Expressions:
             return self.frame.load(self.frame.kernel.inputs[value], position)
         node = value.node
         if node.primitive in elementwise.FUNCTIONS:
-            operands = (self.operand(x, position) for x in node.operands)
+            operands = [self.operand(x, position) for x in node.operands]
+            if self._is_bound(node):
+                return self.frame.isa.bounded(node.primitive, *operands)
             return elementwise.apply(node.primitive, *operands, isa=self.frame.isa)
         if node.primitive == "iota":
             return elementwise.convert(self.builder.index(position[node["axis"]]), value.dtype)
@@ -88,6 +90,18 @@ class Expressions:
             case "reduce":
                 return self._reduced(node, position)
         return self.at(x, indexing.source_position(node, position, self.index))
+
+    def _is_bound(self, node: Node) -> bool:
+        """Whether it clamps floats at a known number, and a zero's sign cannot be in question.
+
+        After a sum of products, that sign depends on the CPU in any case.
+        """
+        if node.primitive not in ("maximum", "minimum") or node.result.dtype != np.float32:
+            return False
+        buffer = self.frame.kernel.inputs.get(node.operands[0])
+        if buffer is None or (bound := buffer.allocation.array) is None or np.isnan(bound):
+            return False
+        return bool(bound) or self.frame.kernel.kind in ("product", "depthwise", "winograd_outputs")
 
     def _converted(self, x: Value, position: Position, dtype: np.dtype) -> Vector:
         """A quantized value that never reaches memory stays in 32-bit lanes."""

@@ -1,6 +1,7 @@
 """`rescale` on vectors, in each of its roundings."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 import numpy as np
 
@@ -21,7 +22,13 @@ def rescale(
     elif node["rounding"] != "even":
         rounded = _rounded_once(x, terms, node["is_small"])
     else:
-        real = x.convert(np.float32) * terms["scale"] if terms else x.convert(np.float32)
+        real = x.convert(np.float32)
+        real = real * terms["scale"] if "scale" in terms else real
+        if "rounder" in terms and isa.narrows_by_saturating(real.bitcast(np.int32), clamp, dtype):
+            # The sum is rounded to a whole number, which its low 16 bits hold.
+            words = (real + terms["rounder"]).bitcast(np.int32)
+            left = replace(clamp, zero_point=0) if node["is_offset"] else clamp
+            return isa.narrow_words(words, left, dtype)
         if node["is_wide"]:
             rounded = isa.round(real.clamp(-(2**33), 2**33)).convert(np.int64)
         else:

@@ -59,6 +59,8 @@ class Machine:
     segment_bytes: int = SEGMENT_BYTES  # no narrower vector is worth having
     table_bytes: int = 0  # how much of a table one shuffle can read
     rounding_range: float = 2**22  # how large a float can be rounded to an integer unclamped
+    # Whether int32 narrows faster by dropping its high half than by saturating.
+    truncates_words: bool = False
     index_bits: int = 64  # of an address, and of an offset from one
 
     cache_bytes: int = 512 * 1024  # a core's own, second level

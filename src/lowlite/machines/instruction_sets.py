@@ -41,6 +41,7 @@ NEON = Machine(
     multiplier_bytes=16,
     table_bytes=64,
     rounding_range=math.inf,  # the conversion saturates
+    truncates_words=True,
 )
 NEON_DOT = _with_dots(NEON, SIGNED_BYTE_DOT)
 

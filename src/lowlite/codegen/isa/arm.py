@@ -7,7 +7,7 @@ import numpy as np
 from lowlite.codegen.isa.clamp import Clamp
 from lowlite.codegen.isa.portable import InstructionSet
 from lowlite.codegen.llvm.emitter import Emitter, Pointer
-from lowlite.codegen.llvm.ordering import Cursor, fence
+from lowlite.codegen.llvm.ordering import Cursor, fence, pinned
 from lowlite.codegen.llvm.vector import Vector, join
 from lowlite.machines.description import (
     BYTE_DOT,
@@ -69,6 +69,13 @@ class Neon(InstructionSet):
         factors = (weights, x) if dot == SIGNED_BYTE_DOT else (x, weights)
         return _by_register(f"{BYTE_DOTS[dot]}.v4i32.v16i8", dot.total, 4, total, *factors)
 
+    def bounded(self, name: str, bound: Vector, x: Vector) -> Vector:
+        """`fmax` and `fmin`, for which -0 is less than 0."""
+        return x.intrinsic(name, bound)
+
+    def pinned(self, x: Vector) -> Vector:
+        return pinned(x, "w")
+
     def round_to_integer(self, x: Vector) -> Vector:
         return _by_register("fcvtns.v4i32.v4f32", np.dtype(np.int32), 4, x)
 
@@ -90,11 +97,19 @@ class Neon(InstructionSet):
     def narrow(self, x: Vector, clamp: Clamp, dtype: np.dtype) -> Vector:
         if not self.narrows_by_saturating(x, clamp, dtype):
             return super().narrow(x, clamp, dtype)
-        x = _by_register("sqxtn.v4i16", np.dtype(np.int16), 4, x)
-        x = x if clamp.zero_point == 0 else x.intrinsic("sadd.sat", clamp.offset_for(x))
-        if dtype.itemsize == 1:
-            x = _by_register(f"sqxt{'u' * (dtype.kind == 'u')}n.v8i8", dtype, 8, x)
-        return clamp.on_result(x)
+        return _from_words(_by_register("sqxtn.v4i16", np.dtype(np.int16), 4, x), clamp, dtype)
+
+    def narrow_words(self, x: Vector, clamp: Clamp, dtype: np.dtype) -> Vector:
+        """One `uzp1` takes the low halves of two registers."""
+        words = join([pair.convert(np.int16) for pair in x.parts(8)])
+        return _from_words(words.part(0, x.lanes), clamp, dtype)
+
+
+def _from_words(x: Vector, clamp: Clamp, dtype: np.dtype) -> Vector:
+    x = x if clamp.zero_point == 0 else x.intrinsic("sadd.sat", clamp.offset_for(x))
+    if dtype.itemsize == 1:
+        x = _by_register(f"sqxt{'u' * (dtype.kind == 'u')}n.v8i8", dtype, 8, x)
+    return clamp.on_result(x)
 
 
 def _lanes_of(dtype: np.dtype) -> int:

@@ -9,11 +9,8 @@ from lowlite.codegen.llvm.emitter import Emitter, Pointer
 from lowlite.codegen.llvm.ordering import Cursor
 from lowlite.codegen.llvm.vector import Vector
 from lowlite.codegen.maths.rounding import nearest
+from lowlite.compiler.schedule.operands import ROUNDING_BIAS
 from lowlite.machines.description import FLOAT_DOT, Dot, Machine
-
-# A float32 of this size has no fraction bits, so adding it rounds, and leaves the integer in the
-# low bits.
-ROUNDING_BIAS = np.float32(1.5 * 2**23)
 
 
 class InstructionSet:
@@ -50,6 +47,14 @@ class InstructionSet:
         sums = [products.shuffle(range(k, products.lanes, dot.depth)) for k in range(dot.depth)]
         return total + sum(sums[1:], sums[0])
 
+    def bounded(self, name: str, bound: Vector, x: Vector) -> Vector:
+        """The "maximum" or "minimum" of a number and float32 lanes. A NaN stays."""
+        return getattr(bound, name)(x)
+
+    def pinned(self, x: Vector) -> Vector:
+        """The same register, which LLVM may not load again in another form."""
+        return x
+
     def round(self, x: Vector) -> Vector:
         """To a whole float32, ties to even."""
         return x.intrinsic("rint") if self.has_rounding else nearest(x)
@@ -72,6 +77,10 @@ class InstructionSet:
         """Integer lanes with their zero point added, within their bounds, as `dtype`."""
         inside = clamp.on_steps(x)
         return (inside if clamp.zero_point == 0 else inside + clamp.offset_for(x)).convert(dtype)
+
+    def narrow_words(self, x: Vector, clamp: Clamp, dtype: np.dtype) -> Vector:
+        """As `narrow`, of int32 lanes whose value is in their low 16 bits."""
+        return self.narrow(x << 16 >> 16, clamp, dtype)
 
     @staticmethod
     def narrows_by_saturating(x: Vector, clamp: Clamp, dtype: np.dtype) -> bool:

@@ -1,6 +1,6 @@
 """Depthwise convolutions: a few neighbouring pixels by one register of channels."""
 
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 
@@ -39,19 +39,42 @@ def _emit_tile(frame: Frame, node: Node, corner: Position, block: Dimension, cha
         across = pixel * tile.fold * layer.strides[1] + tap[1] * layer.dilations[1]
         return input_at(tap[0] * layer.dilations[0], across)
 
-    starts = starting_totals(frame, node, (block,), dot.depth, tile.block // dot.depth)
-    totals = [list(starts) for _ in range(tile.pixels // tile.fold)]
-    for index, group in enumerate(tap_groups(layer.window, dot.depth)):
+    def add_group(index: int, pixel: int, totals: list[Vector]) -> list[Vector]:
+        """The products of one group of taps. The emitter shares what other pixels also need."""
         packed = (values.address(weights, (block, index, i * tile.block)) for i in range(dot.depth))
         factors = [b.load(at, dot.weights, tile.block) for at in packed]
+        group = groups[index]
         taps = group + group[-1:] * (dot.depth - len(group))  # a filler's weights are zero
-        for pixel, running in enumerate(totals):
-            inputs = _interleaved([seen(pixel, tap) for tap in taps], tile.segment_bytes)
-            for i, step in enumerate(zip(inputs, factors, strict=True)):
-                running[i] = frame.isa.dot(dot, running[i], *step)
+        inputs = _interleaved([seen(pixel, tap) for tap in taps], tile.segment_bytes)
+        return [frame.isa.dot(dot, *step) for step in zip(totals, inputs, factors, strict=True)]
 
-    order = np.where(tile.order < channels, tile.order, -1)
-    emit_epilogue(frame, node, totals, lambda i: (image, row, column + i * tile.fold), first, order)
+    def finish(start: int, totals: list[list[Vector]]) -> None:
+        def pixel(i: Dimension) -> Position:
+            return image, row, column + (start + i) * tile.fold
+
+        order = np.where(tile.order < channels, tile.order, -1)
+        emit_epilogue(frame, node, totals, pixel, first, order)
+
+    groups, pixels = tap_groups(layer.window, dot.depth), range(tile.pixels // tile.fold)
+    starts = partial(starting_totals, frame, node, (block,), dot.depth, tile.block // dot.depth)
+    if not tile.slides:
+        totals = [starts() for _ in pixels]
+        for index in range(len(groups)):
+            totals = [add_group(index, pixel, totals[pixel]) for pixel in pixels]
+        finish(0, totals)
+        return
+    totals = []
+    for pixel in pixels:
+        running = starts()
+        for index in range(len(groups)):
+            running = add_group(index, pixel, running)
+            frame.isa.fence(running)
+        if frame.spec.epilogue == "unrolled":
+            finish(pixel, [running])
+        else:
+            totals.append(running)
+    if totals:
+        finish(0, totals)
 
 
 def _interleaved(taps: list[Vector], segment_bytes: int) -> list[Vector]:

@@ -53,7 +53,9 @@ def emit_epilogue(
             finish(registers, pixel(number))
         return
     parked = _Parked(b, totals)
-    with b.loop(len(totals)) as row:
+    # x86 can take a constant from memory as an operand, and Arm cannot.
+    loop = b.lifting_loop if frame.isa.machine.multiplier_bytes else b.loop
+    with loop(len(totals)) as row:
         if style == "lane by lane" or (is_limited and (order < 0).any()):
             _finish_lane_by_lane(frame, anchor, parked, row, pixel(row), first, order)
         else:

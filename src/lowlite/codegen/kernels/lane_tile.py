@@ -48,12 +48,14 @@ class LaneTile(RegisterTile):
     ) -> None:
         """`count` steps, from `trip * count` on."""
         tile, dot, isa = self.tile, self.tile.dot, self.frame.isa
-        size = min(count, tile.steps_per_load(isa.machine))
+        size = tile.steps_per_load(isa.machine)
         held = {
             pixel: self._inputs(pixel, run, trip * count, count).parts(size)
             for square in squares
             for pixel in square.pixels
         }
+        if count == 1:  # or LLVM would load it with `ld1r`, which takes no offset
+            held = {pixel: [isa.pinned(register)] for pixel, (register,) in held.items()}
         streams = [strip.rows(trip, count // tile.steps_per_byte) for strip in strips]
         for k in range(count):
             if not (half := k % tile.steps_per_byte):

@@ -78,6 +78,7 @@ class Emitter:
         self.declarations: dict[str, None] = {}
         self.symbols: dict[str, Vector] = {}
         self._numbers = itertools.count()
+        self._lifting = -1  # the depth of a loop that is to compute only what varies in it
         self._called: set[str] = set()
         self._known: dict[Hashable, Any] = {}  # what the open scopes have computed
 
@@ -119,6 +120,8 @@ class Emitter:
             depth = max([x.depth for x in operands])
         else:
             depth = len(self.scopes) - 1
+            if depth == self._lifting and all(x.depth < depth for x in operands):
+                depth -= bool(operands) and not instruction.startswith(MAY_TRAP)
         name, depth = self._shared(instruction, depth)
         return Vector(self, name, dtype, lanes, depth)
 
@@ -250,7 +253,11 @@ class Emitter:
             return self.load(pointer, np.dtype(np.uint8), lanes).differs(0)
         instruction = f"load {vector_type(dtype, lanes)}, ptr {pointer.name}, align 1"
         if pointer.is_read_only:
-            return self.pure(instruction, dtype, lanes)
+            depth = len(self.scopes) - 1
+            name, depth = self._shared(
+                instruction, depth - (pointer.depth < depth == self._lifting)
+            )
+            return Vector(self, name, dtype, lanes, depth)
         return self.effect(instruction, dtype, lanes)
 
     def load_several(
@@ -310,6 +317,14 @@ class Emitter:
                 yield self.symbol(current, 0, bounds(count)[1] - 1)
                 counter.value = following = current.derive(f"add nuw nsw {current}, 1")
                 self._branch(following.differs(end), top, after, after)
+
+    @contextmanager
+    def lifting_loop(self, count: int) -> Iterator[Dimension]:
+        """A loop whose constants are loaded and spread before it, and stay in registers."""
+        outer, self._lifting = self._lifting, len(self.scopes) if count > 1 else -1
+        with self.loop(count) as counter:
+            yield counter
+        self._lifting = outer
 
     @contextmanager
     def loops(self, counts: Sequence[Dimension]) -> Iterator[tuple[Any, ...]]:

@@ -22,6 +22,11 @@ def fence(builder: Emitter, registers: Sequence[Vector], constraint: str) -> Non
         builder.line(f'call void asm sideeffect "", "{constraints}"({", ".join(operands)})')
 
 
+def pinned(x: Vector, constraint: str) -> Vector:
+    """The same value in the same register, but LLVM no longer knows where it came from."""
+    return x.builder.effect(f'call {x.type} asm "", "={constraint},0"({x})', x.dtype, x.lanes)
+
+
 class Cursor:
     """A pointer that moves on after each access, which post-indexed addressing does for nothing.
 
@@ -35,7 +40,5 @@ class Cursor:
     def take(self, distance: Dimension) -> Pointer:
         """Where it is, before it moves `distance` bytes on."""
         b, address = self.builder, self._address.value
-        self._address.value = b.effect(
-            f'call i64 asm "", "=r,0"({address + b.index(distance)})', INDEX
-        )
+        self._address.value = pinned(address + b.index(distance), "r")
         return b.as_pointer(address)

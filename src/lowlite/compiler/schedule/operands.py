@@ -7,6 +7,7 @@ from functools import lru_cache
 import numpy as np
 
 from lowlite.compiler.schedule.kernel import Kernel
+from lowlite.compiler.schedule.magnitudes import magnitude
 from lowlite.ir import Node, Type, Value
 from lowlite.ir.fixed_point import double_rounding, single_rounding
 from lowlite.ir.primitives import ELEMENTWISE, primitive
@@ -15,6 +16,9 @@ from lowlite.runtime.pool import ALIGNMENT
 
 ROW_COPIES = 4  # of each row of a table that is read by shuffles: enough for the widest register
 SMALLEST_NORMAL = 2.0**-126  # float32
+# A float32 of this size has no fraction bits, so adding it rounds, and leaves the integer in the
+# low bits.
+ROUNDING_BIAS = np.float32(1.5 * 2**23)
 
 CLAMP_NUMBERS = ("zero_point", "low", "high", "low_step", "high_step")  # a step lacks the first
 CLAMP_FORMS = ("int8", "int16", "int32", "float32")
@@ -78,8 +82,15 @@ def _terms_of_scale(node: Node, machine: Machine) -> tuple[dict[str, np.ndarray]
     if node["rounding"] == "even":
         terms = {} if (scale == 1).all() else {"scale": scale.astype(np.float32)}
         largest = 2**31 * abs(scale).max() if is_int32 else math.inf
-        is_wide = max(abs(low_step), abs(high_step)) > 2**22
-        return terms, {"is_in_range": bool(largest < machine.rounding_range), "is_wide": is_wide}
+        facts: Attributes = {"is_wide": max(abs(low_step), abs(high_step)) > 2**22}
+        if machine.truncates_words:
+            with np.errstate(invalid="ignore"):
+                largest = (magnitude(node.operands[0]) * abs(scale)).max()
+        if machine.truncates_words and largest + abs(node["zero_point"]) < 2**15 - 1:
+            # An odd addend would send ties to the odd side.
+            facts["is_offset"] = is_offset = node["zero_point"] % 2 == 0
+            terms["rounder"] = np.array(ROUNDING_BIAS + is_offset * node["zero_point"], np.float32)
+        return terms, facts | {"is_in_range": bool(largest < machine.rounding_range)}
     if node["rounding"] == "twice":
         multiplier, left, right = double_rounding(scale)
         terms = {"multiplier": multiplier.astype(np.int32)}

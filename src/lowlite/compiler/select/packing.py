@@ -49,3 +49,16 @@ def pack_depthwise(weights: Value, tile: DepthwiseTile) -> Value:
     weights = _padded_to(ir.reshape(weights, (channels, -1)), (blocks * tile.block, absent + 1))
     packed = ir.gather(weights, tile.channels[:, None, :, None], np.array(taps)[:, None, :])
     return ir.reshape(packed, (blocks, len(taps), -1))
+
+
+def absolute_sums(packed: np.ndarray, tile: ProductTile | DepthwiseTile) -> np.ndarray:
+    """At least the sum of the magnitudes of each lane's weights, laid out as `tile.channels`."""
+    sizes = abs(packed.astype(np.float32))
+    if isinstance(tile, DepthwiseTile):
+        return sizes.sum(axis=1, dtype=np.float64).reshape(*tile.channels.shape, -1).sum(axis=-1)
+    if tile.steps_per_byte > 1:
+        sizes = np.full_like(sizes, 2 * 8)
+    sums = sizes.sum(axis=(3, 4, 5), dtype=np.float64)
+    sums = sums.reshape(*sums.shape[:2], -1, tile.dot.depth).sum(axis=-1).max(axis=0)
+    missing = tile.channels[0].size - sums.shape[1]  # strips of the last block
+    return np.pad(sums, [(0, 0), (0, missing)]).reshape(tile.channels.shape)

@@ -194,6 +194,9 @@ def choose_sweep(tile: ProductTile, evenly_spaced: bool, machine: Machine, only:
         ):
             cycles = whole * block_cycles(rows, tile.vectors) + is_scattered * rows * costs.address
             cycles += block_cycles(rows, rest) if rest else 0
+            if machine.multiplier_bytes and is_scattered:  # each run moves every pixel's pointer
+                runs = (whole + bool(rest)) * layer.window[0] * layer.runs
+                cycles += runs * rows / costs.products_per_cycle
             count = tile.pixels // line * ceiling_divide(line, rows)
             sweeps.append(Sweep(rows, line, tile.pixels // line, count, count * cycles))
     return min(sweeps, key=lambda sweep: sweep.cycles)
@@ -247,6 +250,8 @@ class DepthwiseTile:
     pixels: int
     segment_bytes: int
     fold: int
+    # Whether the weights stay in registers while one pixel after another is finished.
+    slides: bool = False
 
     @property
     def order(self) -> np.ndarray:
@@ -294,7 +299,11 @@ def choose_depthwise_tile(layer: Layer, dot: Dot, machine: Machine) -> Depthwise
     # Pixels that share no inputs gain little from one tile, and their inputs crowd the registers.
     shares_inputs = fold == layer.strides[1] == 1 or dot.depth == 1
     accumulators = machine.registers // (2 if shares_inputs else 4)
-    most = min(8, accumulators // dot.depth, LONGEST_UNROLLING // products, width // fold)
+    # The weights, as many registers of interleaved inputs, and one pixel's totals and scales.
+    slides = machine.multiplier_bytes > 0 and dot.depth > 1
+    slides &= 2 * (products + dot.depth) <= machine.registers
+    fitting = 8 if slides else accumulators // dot.depth
+    most = min(8, fitting, LONGEST_UNROLLING // products, width // fold)
     # A tile costs about one pixel more than it holds: its weights, and its window's overhang.
     count = min(range(1, max(most, 1) + 1), key=lambda n: ceiling_divide(width, n * fold) * (n + 1))
-    return DepthwiseTile(layer, dot, block, count * fold, machine.segment_bytes, fold)
+    return DepthwiseTile(layer, dot, block, count * fold, machine.segment_bytes, fold, slides)
