@@ -6,8 +6,8 @@ Nothing here reads the cache or runs the code, so the file depends only on the a
 import hashlib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cache
-from typing import Any
+from functools import cache, partial
+from typing import Any, NoReturn
 
 from lowlite import ir
 from lowlite.codegen.build import Options, build, build_team
@@ -42,14 +42,18 @@ class Recorder:
     def __init__(self, model: Model, exact: bool, max_size: int | None = None) -> None:
         self.model, self._exact, self._max_size = model, exact, max_size
         self.variants: list[Variant] = []
-        self.programs: dict[str, ir.Program] = {}
+        self._programs: dict[str, ir.Program] = {}
+
+    @property
+    def programs(self) -> dict[str, ir.Program]:
+        """Of the variants, by the keys of their code."""
+        return {variant.key: self._programs[variant.key] for variant in self.variants}
 
     def key(self, *parts: object) -> str:
         return digest(*parts)
 
     def add(self, key: str, segment: Segment, programs: Mapping[str, ir.Program]) -> Ready:
-        if segment.is_whole:
-            self.programs |= programs
+        self._programs |= programs
         return Ready(segment, ())
 
     def lower(
@@ -57,37 +61,39 @@ class Recorder:
     ) -> None:
         """For these input shapes, in which each name is a size that varies up to its `largest`."""
         outputs = [self.model.graphs[graph].tensors[number] for number in outline.results]
+        shapes: Any = inputs
 
-        @cache
-        def opened() -> Ready | None:
-            tracer = Tracer(self, Context(self.model, self._exact), graph)
-            found = lower_open(tracer.context, graph, outputs, inputs, largest, (), self._max_size)
+        def opened(guess: int | None) -> Ready | None:
+            tracer = Tracer(self, self._context(), graph)
+            found = lower_open(tracer.context, graph, outputs, inputs, largest, (), guess)
             return found and tracer.record_open("", *found)
 
         if largest:
-            ready = opened()
+            ready = opened(self._max_size)
         else:
-            shapes: Any = inputs
-            tracer = Tracer(self, Context(self.model, self._exact), graph)
-            ready = tracer.start("", shapes, outputs, opened)
-        if not (ready and ready.segment.is_whole):
-            raise NeedsRunError(self._obstacle(graph, inputs, bool(largest)))
-        self.variants.append(Variant(graph, outline.results, inputs, ready.segment))
+            instead = cache(partial(opened, self._max_size))
+            ready = Tracer(self, self._context(), graph).start("", shapes, outputs, instead)
+        if ready and ready.segment.is_whole:
+            self.variants.append(Variant(graph, outline.results, inputs, ready.segment))
+        elif opened(guess=1):
+            flag = "a smaller --max-size" if self._max_size else "--max-size"
+            raise NeedsRunError(f"a size depends on the data. Bound it with {flag}")
+        elif largest:
+            raise NeedsRunError("its sizes cannot be left open. List its shapes with --shape")
+        else:
+            self._explain(graph, shapes)
 
-    def _obstacle(self, graph: int, inputs: Any, is_open: bool) -> str:
-        if is_open:
-            return "its inputs' sizes cannot be left open. List its shapes with --shape instead"
+    def _context(self) -> Context:
+        return Context(self.model, self._exact)
 
-        def ask(so_far: ir.Program) -> Any:
-            place = ", ".join(so_far.outputs[0].node.sources) or "an input"
-            reason = _strings(so_far) or (
-                f"its structure depends on the data from {place}"
-                + ("" if self._max_size else ". If that is a size, bound it with --max-size")
-            )
-            raise NeedsRunError(reason)
+    def _explain(self, graph: int, shapes: Sequence[ir.Shape]) -> NoReturn:
+        """Why it is no whole program. Lowering adds the node that asked for a value."""
 
-        program = Scope(Context(self.model, self._exact), ask).program(graph, inputs)
-        return _strings(program) or "a variable changes its shape"
+        def ask(so_far: ir.Program) -> NoReturn:
+            raise NeedsRunError(_strings(so_far) or "an axis, a rank or a size depends on the data")
+
+        program = Scope(self._context(), ask).program(graph, shapes)
+        raise NeedsRunError(_strings(program) or "a variable changes its shape")
 
 
 def _strings(program: ir.Program) -> str:
