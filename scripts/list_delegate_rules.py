@@ -34,8 +34,12 @@ def label(rule: Rule) -> str:
     return LABELS[1 if rule.fails else {"refusal": 0, "warning": 2, "note": 3}[rule.kind]]
 
 
+def stated(rule: Rule) -> str:
+    return f"{rule.text} Seen in {rule.releases}." if rule.releases else rule.text
+
+
 def describe(rules: list[Rule]) -> list[str]:
-    texts = [start + rule.text for start in LABELS for rule in rules if label(rule) == start]
+    texts = [start + stated(rule) for start in LABELS for rule in rules if label(rule) == start]
     return [text.replace("|", "\\|").replace("<", "&lt;") for text in dict.fromkeys(texts)]
 
 

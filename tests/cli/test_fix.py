@@ -5,6 +5,16 @@ import pytest
 import lowlite
 from lowlite.rewrite import rules
 
+WARY = """
+import lowlite
+target = lowlite.Target("npu")
+target.operators = {op: [] for op in lowlite.model.format.schema.OPERATORS}
+
+@target.warning()
+def always(node):
+    yield ""
+"""
+
 
 @pytest.fixture
 def model():
@@ -40,9 +50,10 @@ def test_nothing_to_fix_is_a_success(command, digits):
 
 def test_a_warning_that_remains_is_mentioned(command):
     b = lowlite.Builder()
-    inputs = [b.input((1, 2, 2, 3)), b.input((4,), "int32"), [1, 1, 1, 3]]
-    b.build(b.op("SLICE", inputs, b.tensor((1, 1, 1, 3)))).save("model.tflite")
-    shown = command("fix", "model.tflite", "--target", "gpu", "-o", "out.tflite").out
+    x = b.input((1, 2, 2, 3))
+    b.build(b.op("ABS", [x], b.tensor(x.shape))).save("model.tflite")
+    Path("npu.py").write_text(WARY)
+    shown = command("fix", "model.tflite", "--target", "npu.py", "-o", "out.tflite").out
     assert "1 node with a warning" in shown
 
 

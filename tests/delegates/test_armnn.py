@@ -14,6 +14,7 @@ from delegates.rule_cases import (
 import lowlite
 from lowlite.delegates.targets import find_target
 from lowlite.delegates.targets.armnn import visitors
+from lowlite.model.sparsity import Level, Sparsity
 
 X, M, BIAS = "float32 1x4x4x2", "float32 2x4", "float32 2 const"
 VOLUME, FLAGS, HALVES = "float32 1x4x4x4x2", "bool 2x4", ["float32 1x4", "float32 1x4"]
@@ -63,7 +64,17 @@ PAD, PADV2, MIRROR = GOOD["PAD"], GOOD["PADV2"], GOOD["MIRROR_PAD"]
 SEQUENCE = GOOD["UNIDIRECTIONAL_SEQUENCE_LSTM"]
 
 # No backend is asked about these.
+
+
+def sparse_weights(builder, _):
+    weights = builder.constant(np.ones((2, 4), "f4"))
+    weights.sparsity = Sparsity((0, 1), (), (Level(2), Level(4)))
+    return weights
+
+
 REFUSED_BY_VISITOR = [
+    (GOOD["TRANSPOSE"].but({1: [-1, 0]}), "the permutation is [-1, 0]"),
+    (GOOD["SQUEEZE"].but({0: "float32 1x1x1x2x4"}), "input 0 has rank 5"),
     *((replace(case, inputs=[]), "number of inputs is 0") for case in GOOD.values()),
     (Case("RELU_N1_TO_1", [M], [M]), "RELU_N1_TO_1 is not supported"),
     (Case("CUSTOM:TFLite_Detection_PostProcess", [M], [M]), "is not supported"),
@@ -145,7 +156,14 @@ REFUSED_BY_CPU_REF = [
     (DENSE.but({2: "int32 2"}), "bias is int32"),
     (DENSE.but({2: "float32 1x2"}), "input 2 has rank 2"),
     (SEQUENCE.but({2: "uint8 4x4 const"}), "input 2 is uint8"),
+    (SEQUENCE.but({9: "int16 4 const"}), "input 9 is int16"),
+    (GOOD["NEG"].but({0: "float32"}, "float32"), "output 0 has rank 0"),
+    (GOOD["DEQUANTIZE"].but({0: "int8"}, "float32"), "a computed scalar"),
+    (GOOD["DEQUANTIZE"].but({0: "uint8 2x4 channels"}), "input 0 has 2 scales"),
+    (GOOD["DEPTHWISE_CONV_2D"].retyped("float32", "int8").but({2: None}), "there is no bias"),
 ]
+UPSAMPLING = GOOD["TRANSPOSE_CONV"].but({}, "float32 1x99x4x2")
+RANK_5 = "float32 1x1x1x2x4"
 WARNED = [
     (PAD.but({1: "int64 2x2 const"}), "input 1 is int64"),
     (PAD.but({1: [[0, 0], [-1, 3]]}), "padded by (-1, 3)"),
@@ -159,6 +177,28 @@ WARNED = [
     (GOOD["FLOOR_DIV"].retyped("float32", "int32"), "output is int32"),
     (GOOD["TRANSPOSE_CONV"].but(fused_activation_function="RELU"), "activation is RELU"),
     (GOOD["STRIDED_SLICE"].but(offset=True), "offset is True"),
+    (GOOD["STRIDED_SLICE"].but(new_axis_mask=1), "new_axis_mask is 1"),
+    (GOOD["STRIDED_SLICE"].but(ellipsis_mask=1), "ellipsis_mask is 1"),
+    (GOOD["STRIDED_SLICE"].but({2: [9, 9]}, shrink_axis_mask=1), "to 9 by 1"),
+    (GOOD["SUM"].but({}, "float32"), "output 0 has rank 0, but Arm NN 23.08 needs"),
+    (GOOD["SUM"].but({0: RANK_5}), "input 0 has rank 5"),
+    (PAD.but({0: RANK_5}, RANK_5), "all padding"),
+    (ADD.but({0: "float32 0x1"}), "input 0 has shape [0, 1]"),
+    (ADD.retyped("float32", "int16 plain"), "int16 with no scale"),
+    (GOOD["CAST"].but({}, "uint8 2x4 plain"), "uint8 with no scale"),
+    (GOOD["LOGICAL_NOT"].but({0: "bool 2x4 const"}), "input 0 is constant"),
+    (GOOD["SPLIT"].but({1: f"{M} const"}), "input 1 is constant"),
+    (GOOD["LESS"].but({1: "float32"}), "are 2 and 0, but Arm NN 23.08 to 24.02 needs"),
+    (GOOD["BATCH_MATMUL"].but({1: "float32 1x4x4"}), "to have the same rank"),
+    (GOOD["PACK"].but({0: "float32", 1: "float32"}, "float32 2"), "input 0 has rank 0"),
+    (GOOD["QUANTIZE"].but({}, "int8 2x4 channels"), "the output has 2 scales"),
+    (GOOD["RESIZE_BILINEAR"].but(align_corners=True, half_pixel_centers=True), "both are set"),
+    (CONV.but({1: "float32 2x3x3x1"}), "there are 2 groups"),
+    (DENSE.but({0: "float32 4x2"}), "shape [4, 2] for a depth of 4"),
+    (DENSE.but({1: sparse_weights}), "input 1 is sparse"),
+    (UPSAMPLING.but(padding="VALID"), "of 99 along axis 1, but"),
+    (UPSAMPLING.but(padding="SAME"), "SAME padding wraps round"),
+    (SEQUENCE.retyped("float32", "int8"), "reads the sequence as float32"),
 ]
 
 

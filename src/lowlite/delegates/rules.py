@@ -73,6 +73,7 @@ class Rule:
     limits: Mapping[str, Any] = field(default_factory=dict)
     evicts: bool = False  # a warning that the node is accepted, and then left on the CPU after all
     fails: bool = False  # a warning that the whole delegate fails if it is given the node
+    releases: str = ""  # of the delegate, if the rule is known to hold only in those
 
     def __call__(self, **limits: Any) -> "Rule":
         return replace(self, limits={**self.limits, **limits})
@@ -96,13 +97,16 @@ class Rule:
         """The same requirement, for a delegate that fails on it instead of refusing the node."""
         return replace(self, kind="warning", fails=True)
 
+    def seen_in(self, releases: str) -> "Rule":
+        return replace(self, releases=releases)
+
     @property
     def is_requirement(self) -> bool:
         return self.kind == "refusal" or self.fails
 
     def cause(self, title: str) -> str:
         """The rule as a clause that names the target: "the GPU needs strides of at most 3"."""
-        said = clause(self.text)
+        title, said = f"{title} {self.releases}".strip(), clause(self.text)
         if not self.is_requirement:
             return f"on {title}, {said}"
         need = f"{title} {said}" if said.startswith("needs ") else f"{title} requires that {said}"

@@ -10,11 +10,11 @@ from functools import cache
 
 from lowlite.delegates.nodes import Node
 from lowlite.delegates.rules import Rule, either
-from lowlite.delegates.targets.armnn import padding
+from lowlite.delegates.targets.armnn import failures, padding
 from lowlite.delegates.targets.armnn.reference import cpu_ref
 from lowlite.delegates.targets.armnn.visitors import armnn
 
-__all__ = ["armnn", "padding"]
+__all__ = ["armnn", "failures", "padding"]
 
 
 @cache

@@ -21,24 +21,11 @@ armnn.takes(
 
 
 @armnn.warning(PADS)
-def paddings_are_read_as_int32(node: Node) -> Iterator[str]:
-    """The paddings are read as int32 whatever their type, so the amounts are wrong."""
-    yield from input_types("INT32", 1).findings(node)
-
-
-@armnn.warning(PADS)
 def negative_amount_wraps(node: Node) -> Iterator[str]:
     """A negative amount wraps round to a huge unsigned one."""
     for axis, _, pair in padded_axes(node):
         if min(pair) < 0:
             yield f"axis {axis} is padded by {pair}"
-
-
-@armnn.warning(PADS)
-def constant_data_is_not_connected(node: Node) -> Iterator[str]:
-    """Constant data is never connected to the layer, so the network fails to build."""
-    if node.inputs[0].is_constant:
-        yield "input 0 is constant"
 
 
 @armnn.warning("MIRROR_PAD")

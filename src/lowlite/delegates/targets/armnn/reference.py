@@ -1,9 +1,15 @@
 """What CpuRef, Arm NN's portable backend, answers when a visitor asks about a layer."""
 
-import math
 from collections.abc import Iterator
 
-from lowlite.delegates.conditions import input_rank, input_types, labelled, output_types
+from lowlite.delegates.conditions import (
+    input_rank,
+    input_types,
+    labelled,
+    output_rank,
+    output_types,
+    stored_values,
+)
 from lowlite.delegates.nodes import Node
 from lowlite.delegates.rules import Rule, Target, rule
 from lowlite.delegates.targets.armnn import visitors
@@ -90,7 +96,12 @@ takes("GATHER GATHER_ND REVERSE_V2", input_types("INT32", 1))
 takes("BATCH_MATMUL", input_rank(2, 5, 0, 1))
 takes("FULLY_CONNECTED", input_rank(0, 1, 2))
 takes(visitors.CONVOLUTIONS, input_types("FLOAT32 FLOAT16 INT32", 2))
-takes("UNIDIRECTIONAL_SEQUENCE_LSTM", input_types("FLOAT32 INT8", *range(1, 9)))
+takes("UNIDIRECTIONAL_SEQUENCE_LSTM", input_types("FLOAT32 INT8", *range(1, 12), *range(20, 24)))
+# Their tests count the output's elements, which raises for a scalar.
+takes(
+    f"{visitors.UNARY} LOGICAL_NOT PRELU CAST QUANTIZE RESHAPE SQUEEZE",
+    output_rank(1, 5),
+)
 takes(
     visitors.COMPARISONS,
     _reads(types=(*NUMBERS, "bool"), positions=()),
@@ -150,10 +161,31 @@ def bias_matches_weights(node: Node) -> Iterator[str]:
         yield f"the weights are {weights} and the bias is {_type(bias)}"
 
 
+@cpu_ref.rule("DEPTHWISE_CONV_2D")
+def quantized_has_a_bias(node: Node) -> Iterator[str]:
+    """Needs a bias if the data is quantized."""
+    if not node.input(2) and _type(node.inputs[0]) not in FLOATS:
+        yield "there is no bias"
+
+
+@cpu_ref.rule("DEQUANTIZE")
+def one_scale(node: Node) -> Iterator[str]:
+    """Needs one scale for the whole input."""
+    if (quantization := node.inputs[0].quantization) and len(quantization.scale) > 1:
+        yield f"input 0 has {len(quantization.scale)} scales"
+
+
+@cpu_ref.rule("DEQUANTIZE")
+def scalars_are_constant(node: Node) -> Iterator[str]:
+    """Needs a scalar to be constant."""
+    if not node.output.shape and not node.inputs[0].is_constant:
+        yield "input 0 is a computed scalar"
+
+
 @cpu_ref.rule("MEAN")
 def mean_has_the_right_rank(node: Node) -> Iterator[str]:
     """The output keeps the rank or loses one for each listed axis, and is no scalar."""
     given, made = len(shape_of(node, 0)), len(node.output.shape)
-    axes = math.prod(node.inputs[1].shape)
+    axes = len({axis % given for axis in stored_values(node.inputs[1])})
     if made not in (given, max(given - axes, 1) if axes else 1):
         yield f"{axes} axes take rank {given} to rank {made}"

@@ -20,15 +20,16 @@ from lowlite.delegates.conditions import (
 )
 from lowlite.delegates.nodes import Node
 from lowlite.delegates.rules import Target, warning
-from lowlite.delegates.targets.shared import dropped_activation, dropped_offset, one_for_each_axis
+from lowlite.delegates.targets.shared import dropped_activation, one_for_each_axis
 
 armnn = Target(
     "armnn",
     title="Arm NN",
     revision="Arm NN's classic delegate: dispatch at 02d4046a0f (2024), visitors at 07169c8cc8 "
     "(2023), padding as of 2022 and CpuRef at 02300aa646; newer releases may accept more",
-    verified="Read from source only; no verdict was compared with a running delegate. For CpuAcc "
-    "and GpuAcc only a refusal is certain.",
+    verified="Compared with the delegate of release 23.08 on CpuRef, except for later operators. A "
+    "warning that names no release is read from the source. For CpuAcc and GpuAcc only a refusal "
+    "is certain.",
     static_only=True,
     backends=("CpuRef",),
     known_backends=("CpuRef", "CpuAcc", "GpuAcc"),
@@ -85,6 +86,7 @@ takes(f"{CONVOLUTIONS} TRANSPOSE_CONV", bounded("stride_h stride_w", least=0))
 takes(CONVOLUTIONS, bounded("dilation_h_factor dilation_w_factor", least=0))
 takes("CONV_3D", bounded("stride_d dilation_d_factor", least=0))
 takes("TRANSPOSE_CONV", constant(1))
+takes("SQUEEZE", rank(4))
 takes("FULLY_CONNECTED", input_rank(2, 2, 1))
 takes("ARG_MAX ARG_MIN", input_types("INT32 INT64", 1), option("output_type", "INT32", "INT64"))
 takes("SHAPE", option("out_type", "INT32", "INT64"))
@@ -169,6 +171,13 @@ def new_axis_in_range(node: Node) -> Iterator[str]:
     for axis in stored_values(node.inputs[1]):
         if not -data_rank - 1 <= axis <= data_rank:
             yield f"the axis is {axis} at rank {data_rank}"
+
+
+@armnn.rule("TRANSPOSE")
+def axes_count_from_0(node: Node) -> Iterator[str]:
+    """Needs a permutation with no negative axis."""
+    if min(order := stored_values(node.inputs[1]), default=0) < 0:
+        yield f"the permutation is {order}"
 
 
 @armnn.rule("SLICE")
@@ -284,4 +293,3 @@ def integer_quotient_is_not_floored(node: Node) -> Iterator[str]:
 
 
 takes("TRANSPOSE_CONV", dropped_activation)
-takes("STRIDED_SLICE", dropped_offset)
