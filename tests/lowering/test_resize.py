@@ -46,3 +46,10 @@ def test_run_time_size(rng):
 def test_sizes_that_are_refused(size, rng):
     with pytest.raises(lowlite.Error, match=r"RESIZE_BILINEAR.*size"):
         lowlite.lower(unary(rng, "RESIZE_BILINEAR", "float32", SHAPE, size))
+
+
+@pytest.mark.parametrize("op", ["RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR"])
+@pytest.mark.parametrize("grid", GRIDS)
+@pytest.mark.parametrize("dtype", ["float32", "int8", "uint8"])
+def test_a_lone_pixel(op, dtype, grid, rng):
+    assert_matches_litert(unary(rng, op, dtype, (2, 1, 1, 40), (5, 7), **grid), exact=True)

@@ -229,3 +229,37 @@ def _skip_widening(node: Node, x: Value) -> Value | None:
         return None
     wide = ir.convert(stored, dtype)
     return wide + x.node["offset"] if x.node["offset"] else wide
+
+
+@_rule("convolution")
+def _convolve_uniform_channels_once(node: Node, x: Value, weights: Value) -> Value | None:
+    """Segmentation networks join an image's mean to each of its pixels, and then mix channels."""
+    is_joined = x.node.primitive == "concatenate" and x.node["axis"] == 3 and node["groups"] == 1
+    is_pointwise = weights.shape[1:-1] == node["strides"] == (1, 1)
+    if not (is_joined and is_pointwise and x.shape[:3] == node.result.shape[:3]):
+        return None
+
+    def mixed(part: Value, start: int) -> Value:
+        return node.replace([part, ir.slice_axis(weights, 3, start, part.shape[3])]).result
+
+    parts = x.node.operands
+    if parts[1:] and (pixel := _repeated_pixel(parts[0])):
+        return mixed(ir.concatenate(parts[1:], 3), pixel.shape[3]) + mixed(pixel, 0)
+    if parts[1:] and (pixel := _repeated_pixel(parts[-1])):
+        return mixed(ir.concatenate(parts[:-1], 3), 0) + mixed(pixel, x.shape[3] - pixel.shape[3])
+    return None
+
+
+def _repeated_pixel(x: Value) -> Value | None:
+    """If `x` spreads one pixel over each image, and then perhaps changes its scale."""
+    rescaling, shape = [], (x.shape[0], 1, 1, x.shape[3])
+    while x.node.has(Trait.ELEMENTWISE) and not any(y.rank for y in x.node.operands[1:]):
+        if np.ndim(x.node.attributes.get("scale", 1)) > 1:
+            return None
+        rescaling.append(x.node)
+        x = x.node.operands[0]
+    if x.node.primitive != "broadcast" or (pixel := x.node.operands[0]).shape != shape:
+        return None
+    for node in reversed(rescaling):
+        pixel = node.replace([pixel, *node.operands[1:]]).result
+    return pixel

@@ -33,6 +33,12 @@ class _Grid:
         index = ir.iota([self.size[axis - 1]], dtype=np.float32)
         return (index + 0.5 if self.half_pixel_centers else index) * (before / after)
 
+    def resized(self, name: str, method: Callable[[ir.Value], ir.Value], x: ir.Value) -> ir.Value:
+        """Every method repeats a lone pixel, and the compiler can use the fact."""
+        if x.shape[1:3] == (1, 1):
+            return ir.broadcast(x, (x.shape[0], *self.size, x.shape[3]))
+        return ir.composite(name, method, x, **vars(self))
+
     def nearest(self, x: ir.Value) -> ir.Value:
         y = x
         for axis in (1, 2):
@@ -123,7 +129,7 @@ def _grid(op: Operation, x: Operand, size: Operand) -> _Grid:
 @lowers("RESIZE_NEAREST_NEIGHBOR")
 def resize_nearest_neighbor(op: Operation, x: Operand, size: Operand) -> ir.Value:
     grid = _grid(op, x, size)
-    return ir.composite("resize_nearest", grid.nearest, x.value, **vars(grid))
+    return grid.resized("resize_nearest", grid.nearest, x.value)
 
 
 @lowers("RESIZE_BILINEAR")
@@ -131,10 +137,7 @@ def resize_bilinear(op: Operation, x: Operand, size: Operand) -> ir.Value:
     grid = _grid(op, x, size)
     both = grid.align_corners and grid.half_pixel_centers
     ir.require(not both, "align_corners and half_pixel_centers exclude each other")
-
-    def resize(method: Callable[[ir.Value], ir.Value], images: ir.Value) -> ir.Value:
-        return ir.composite("resize_bilinear", method, images, **vars(grid))
-
+    resize = partial(grid.resized, "resize_bilinear")
     if ir.is_float(x.dtype):
         return ir.convert(resize(grid.bilinear, ir.convert(x.value, np.float32)), x.dtype)
     ir.require(x.dtype in (np.int8, np.uint8, np.int16), f"it cannot resize {x.dtype}")
