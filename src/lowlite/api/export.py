@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, TypeVar
 import numpy as np
 
 from lowlite import ir
-from lowlite.compiler.sizes.symbols import with_strings
+from lowlite.api.bounds import bounded_shape, require_fixed_memory
 from lowlite.errors import Error, InputError, UnsupportedError
 from lowlite.export.sizes import tied_shapes
 from lowlite.lowering import (
@@ -83,7 +83,7 @@ def to_object(
     shapes = _bounded_shapes(graph.inputs, names, max_shapes)
     require_supported(model, [number])
     program = Scope(Context(model, exact, checks_assumptions=True)).program(number, shapes)
-    _require_fixed_memory(program)
+    require_fixed_memory(program)
 
     def port(tensor: Tensor) -> Port:
         name, steps = names.get(tensor, tensor.name), tensor.quantization
@@ -98,39 +98,13 @@ def to_object(
 def _bounded_shapes(
     inputs: Sequence[Tensor], names: Mapping[Tensor, str], max_shapes: Mapping[str, Sequence[int]]
 ) -> list[ir.Shape]:
-    """With a symbol for each size that the model marks -1, where its bound is more than 1."""
     shapes: dict[Tensor, ir.Shape] = {x: x.shape for x in inputs}
     named = {x.name: x for x in inputs} | {names[x]: x for x in inputs if x in names}
     for name, bounds in max_shapes.items():
         if name not in named:
             raise InputError(f"There is no input {name!r}. The model has {list(named)}.")
-        allowed = (x := named[name]).shape_signature or x.shape
-        axes = list(zip(allowed, bounds, strict=False))
-        if len(bounds) != len(allowed) or not all(b > 0 if n < 0 else b == n for n, b in axes):
-            raise InputError(
-                f"{list(bounds)} cannot bound input {name!r}, which is {list(allowed)}. "
-                "Give each -1 a size of 1 or more, and keep the others."
-            )
-        shapes[x] = tuple(
-            ir.symbol(f"input{inputs.index(x)}_axis{axis}", 1, most) if n < 0 and most > 1 else most
-            for axis, (n, most) in enumerate(axes)
-        )
+        shapes[named[name]] = bounded_shape(named[name], inputs.index(named[name]), name, bounds)
     return [shapes[x] for x in inputs]
-
-
-def _require_fixed_memory(program: ir.Program) -> None:
-    def refuse(place: str, what: str) -> None:
-        raise UnsupportedError(
-            f"{place}: an object file has a fixed amount of memory, so it cannot hold {what}."
-        )
-
-    if node := with_strings(program.nodes):
-        refuse(", ".join(node.sources), "strings or hash tables")
-    for state in program.states:
-        if state.update.type != state.parameter.type:
-            refuse(", ".join(state.update.node.sources), "a variable that changes its shape")
-    if any(x.dtype.kind == "O" for x in (*program.parameters, *program.results)):
-        refuse("An input or output", "strings")
 
 
 def _require_extra(name: str) -> None:

@@ -4,9 +4,9 @@ from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
-from typer import Option
+from typer import Argument, Option
 
-from lowlite.cli.options import Exact, Json, ModelFile
+from lowlite.cli.options import Exact, Json
 from lowlite.cli.terminal import (
     show_json,
     show_line,
@@ -20,21 +20,32 @@ class ExportFormat(StrEnum):
     ONNX = "onnx"
     RELAX = "relax"
     OBJECT = "object"
+    LIBRARY = "library"
 
 
 def export(
-    model: ModelFile,
-    to: Annotated[ExportFormat, Option(metavar="FORMAT", help="onnx, relax or object.")],
+    models: Annotated[
+        list[Path], Argument(metavar="MODEL...", help="A .tflite file. A library may have several.")
+    ],
+    to: Annotated[ExportFormat, Option(metavar="FORMAT", help="onnx, relax, object or library.")],
     output: Annotated[
         Path,
         Option("--output", "-o", metavar="OUT", help="The file to write. For an object, a folder."),
     ],
     signature: Annotated[
-        str | None, Option(metavar="KEY", help="The signature to export. Default: the main graph.")
+        str | None,
+        Option(
+            metavar="KEY",
+            help="The signature to export. Default: the main graph, or all for a library.",
+        ),
     ] = None,
     cpu: Annotated[
-        str | None,
-        Option(metavar="NAME", help="For an object: the device's CPU, such as cortex-a76."),
+        list[str] | None,
+        Option(
+            metavar="NAME",
+            help="The device's CPU, such as cortex-a76. An object needs one. "
+            "A library may have several, and by default has this machine's.",
+        ),
     ] = None,
     prefix: Annotated[
         str | None,
@@ -42,11 +53,18 @@ def export(
             metavar="NAME", help="For an object: how its symbols and files begin. Default: model."
         ),
     ] = None,
+    shape: Annotated[
+        list[str] | None,
+        Option(
+            metavar="NAME=SIZES",
+            help="For a library: compile for this input shape too, as in audio=1,16000.",
+        ),
+    ] = None,
     max_shape: Annotated[
         list[str] | None,
         Option(
             metavar="NAME=SIZES",
-            help="For an object: let an input's shape vary up to this, as in audio=1,16000.",
+            help="Let an input's shape vary up to this, as in audio=1,16000.",
         ),
     ] = None,
     max_size: Annotated[
@@ -55,28 +73,30 @@ def export(
             metavar="N",
             min=1,
             max=2**31 - 1,
-            help="For an object: the most that a size which depends on the data may be.",
+            help="The most that a size which depends on the data may be.",
         ),
     ] = None,
     exact: Exact = False,
     json: Json = False,
 ) -> None:
-    """Write a model as ONNX, TVM Relax or an object file.
+    """Write a model as ONNX, TVM Relax, an object file or a library with TFLite's C API.
 
     Examples:
         lowlite export model.tflite --to onnx -o model.onnx
         lowlite export model.tflite --to object --cpu cortex-a76 -o build
+        lowlite export model.tflite --to library -o libtensorflowlite_c.so
     """
     from lowlite.tools import export as tool
 
     report = tool.export(
-        model,
+        models,
         to.value,
         output,
         exact=exact,
         signature=signature,
-        cpu=cpu,
+        cpus=cpu or [],
         prefix=prefix,
+        shapes=shape or [],
         max_shapes=max_shape or [],
         max_size=max_size,
     )

@@ -104,12 +104,15 @@ def _emit_share(b: Emitter, target: Cpu) -> None:
 
 
 def _emit_serve(b: Emitter, target: Cpu) -> None:
-    """Watch one's seat, and sleep on its lock once it has been empty for a while."""
+    """Watch one's seat, and sleep on its lock once it has been empty for a while.
+
+    It returns once the team's size is 0.
+    """
     team, number = b.parameter(is_read_only=False, is_exclusive=False), b.integer_parameter()
     isa = INSTRUCTION_SETS[target.instruction_set]
     seat, patience = _seat(b, team, number), b.constant(isa.pauses_before_sleep, INDEX)
     left = b.variable(b.constant(0, INDEX))
-    with b.loop_while(lambda: b.constant(True, bool)):
+    with b.loop_while(lambda: _field(b, team, at.SIZE) > 0):
         with b.when(left.value.equals(0)):
             b.release(b.offset(seat, at.IS_ASLEEP), b.constant(1, INDEX))
             lock = _address_in(b, team, at.LOCK_FUNCTION)

@@ -5,7 +5,7 @@ Every field is 64 bits. Those that different threads write lie a `LINE` apart.
 
 LINE = 128
 
-# serve(team, seat number) is a worker's whole life.
+# serve(team, seat number) is a worker's whole life. To end it, set the size to 0 and wake it.
 # share(team, task, table, pieces) runs a kernel on the team.
 
 # The header: `share`, the system's lock(lock, wait), unlock(lock) and yield(), and the team's size.

@@ -14,42 +14,60 @@ from lowlite.tools import tensors
 from lowlite.tools.destinations import output_folder, refuse_overwriting, save_all
 from lowlite.tools.reporting import Report
 
+Exported = tuple[dict[Path, bytes], list[str]]  # files and notes
+
 
 def export(
-    path: Path,
+    paths: Sequence[Path],
     to: str,
     destination: Path,
     *,
     exact: bool,
     signature: str | None,
-    cpu: str | None,
-    prefix: str | None,
+    cpus: Sequence[str] = (),
+    prefix: str | None = None,
+    shapes: Sequence[str] = (),
     max_shapes: Sequence[str] = (),
     max_size: int | None = None,
 ) -> Report:
-    refuse_overwriting("-o", destination, [path])
-    model = load(path)
-    number, options = graph_of(model, signature), {"exact": exact, "signature": signature}
-    notes = []
-    if left_out := [repr(x.key) for x in model.signatures if x.graph and signature is None]:
-        notes += [f"Only the main graph is exported. For {', '.join(left_out)}, use --signature."]
-    if to == "object":
-        shapes = dict(tensors.named_shape("--max-shape", text) for text in max_shapes)
-        bounds = {"max_shapes": shapes, "max_size": max_size}
-        files = _object_files(model, path, destination, cpu, prefix, **options, **bounds)
-        notes += [] if shapes else tensors.placeholder_notes(model.graphs[number].inputs)
-    elif cpu or prefix:
-        raise InputError("--cpu and --prefix are only for --to object.")
-    elif max_shapes or max_size:
-        raise InputError("--max-shape and --max-size are only for --to object.")
+    refuse_overwriting("-o", destination, paths)
+    for what, is_given, formats in (
+        ("Several models are", len(paths) > 1, ["library"]),
+        ("--cpu is", cpus, ["object", "library"]),
+        ("Several --cpu are", len(cpus) > 1, ["library"]),
+        ("--prefix is", prefix, ["object"]),
+        ("--shape is", shapes, ["library"]),
+        ("--max-shape and --max-size are", max_shapes or max_size, ["object", "library"]),
+    ):
+        if is_given and to not in formats:
+            raise InputError(f"{what} only for --to {' and --to '.join(formats)}.")
+    options: dict[str, Any] = {"exact": exact, "signature": signature}
+    bounds = [tensors.named_shape("--max-shape", text) for text in max_shapes]
+    if to == "library":
+        fixed = [tensors.named_shape("--shape", text) for text in shapes]
+        options |= {"cpus": cpus, "shapes": fixed, "max_shapes": bounds, "max_size": max_size}
+        files, notes = _library(paths, destination, **options)
     else:
-        with warnings.catch_warnings(record=True, action="always") as caught:
-            files = {destination: _serialized(model, to, **options)}
-        notes += [str(warning.message) for warning in caught]
+        model = load(paths[0])
+        if to == "object":
+            options |= {"max_shapes": dict(bounds), "max_size": max_size}
+            files, notes = _object(model, paths[0], destination, cpus, prefix, **options)
+        else:
+            files, notes = _converted(model, to, destination, **options)
+        if keys := ", ".join(
+            repr(x.key) for x in model.signatures if x.graph and signature is None
+        ):
+            notes.insert(0, f"Only the main graph is exported. For {keys}, use --signature.")
     with output_folder(destination) if to == "object" else nullcontext():
         save_all(files)
     written = [{"path": str(file), "bytes": len(content)} for file, content in files.items()]
     return {"format": to, "files": written, "notes": notes}
+
+
+def _converted(model: Model, to: str, destination: Path, **options: Any) -> Exported:
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        content = _serialized(model, to, **options)
+    return {destination: content}, [str(warning.message) for warning in caught]
 
 
 def _serialized(model: Model, to: str, **options: Any) -> bytes:
@@ -61,12 +79,23 @@ def _serialized(model: Model, to: str, **options: Any) -> bytes:
     return tvm.ir.save_json(module).encode()
 
 
-def _object_files(
-    model: Model, path: Path, folder: Path, cpu: str | None, prefix: str | None, **options: Any
-) -> dict[Path, bytes]:
-    if cpu is None:
+def _object(
+    model: Model, path: Path, folder: Path, cpus: Sequence[str], prefix: str | None, **options: Any
+) -> Exported:
+    if not cpus:
         raise InputError("--to object needs --cpu, such as x86-64-v3, cortex-a76 or hexagonv66.")
-    contents = exporting.to_object(model, cpu, "model" if prefix is None else prefix, **options)
+    contents = exporting.to_object(model, cpus[0], "model" if prefix is None else prefix, **options)
     for name in contents:
         refuse_overwriting("-o", folder / name, [path])
-    return {folder / name: content for name, content in contents.items()}
+    inputs = model.graphs[graph_of(model, options["signature"])].inputs
+    notes = [] if options["max_shapes"] else tensors.placeholder_notes(inputs)
+    return {folder / name: content for name, content in contents.items()}, notes
+
+
+def _library(paths: Sequence[Path], destination: Path, **options: Any) -> Exported:
+    from lowlite.api.library import to_library
+
+    if destination.is_dir():
+        raise InputError(f"{destination} is a folder. Name a file, such as libtensorflowlite_c.so.")
+    content, notes = to_library(paths, destination.name, **options)
+    return {destination: content}, notes

@@ -10,9 +10,10 @@ import numpy as np
 from lowlite import ir
 from lowlite.codegen.isa import INSTRUCTION_SETS
 from lowlite.codegen.standalone import build_standalone
-from lowlite.compiler.sizes.padder import Padded, has_open_sizes, pad_to_capacity
-from lowlite.compiler.sizes.symbols import OpenSize, nested
+from lowlite.compiler.sizes.padder import Padded, has_open_sizes
+from lowlite.compiler.sizes.symbols import nested
 from lowlite.errors import InputError, UnsupportedError
+from lowlite.export.bounds import axes_of, pad_to_bounds
 from lowlite.export.object import interface
 from lowlite.export.object.interface import Port
 from lowlite.machines.cpus import Cpu
@@ -38,7 +39,7 @@ def translate(
 ) -> dict[str, bytes]:
     """Each file's name and content. `max_size` bounds each size that depends on the data."""
     if has_open_sizes(program):
-        padded = pad_to_capacity(program, partial(_capacity, max_size))
+        padded = pad_to_bounds(program, max_size)
         given = [ir.symbol(name) for name in padded.given]
         inputs = [*map(partial(_sized, padded, given), inputs, program.inputs)]
         outputs = [*map(partial(_sized, padded, padded.reported), outputs, program.outputs)]
@@ -54,20 +55,8 @@ def translate(
     }
 
 
-def _capacity(max_size: int | None, size: OpenSize) -> int:
-    if size.node is None:
-        return size.symbol.high
-    if (capacity := max_size or size.bound) is None:
-        raise UnsupportedError(
-            "it gives a size that depends on the data, and an object file has a fixed amount of "
-            "memory. Say how large that size may be with --max-size."
-        )
-    return capacity
-
-
 def _sized(padded: Padded, places: Sequence[ir.Dimension], port: Port, x: ir.Value) -> Port:
-    sizes = [(padded.capacities[n], places.index(n) if n in places else None) for n in x.shape]
-    return port if x.type.is_static else replace(port, sizes=tuple(sizes))
+    return port if x.type.is_static else replace(port, sizes=axes_of(padded, places, x))
 
 
 def _refuse_float64_roots(program: ir.Program) -> None:

@@ -10,6 +10,7 @@ from string import Template
 import numpy as np
 
 from lowlite.codegen.standalone import Placed, Standalone
+from lowlite.export.c_text import quoted
 from lowlite.runtime.pool import ALIGNMENT
 
 LONGEST_NAME = 40
@@ -60,14 +61,6 @@ def identifier(name: str) -> str:
     return "_".join(re.findall("[A-Za-z0-9]+", name)).lower()[:LONGEST_NAME].rstrip("_")
 
 
-def _quoted(text: str) -> str:
-    """A string literal that is safe in a comment too: no trigraph, and no comment's end."""
-    escaped = re.sub(
-        rb'[^ -~]|["\\?*]', lambda match: b"\\%03o" % ord(match[0]), text.encode(errors="replace")
-    )
-    return f'"{escaped.decode()}"'
-
-
 def _filled(template: str, **fields: object) -> str:
     return Template((files(__package__) / "templates" / template).read_text()).substitute(fields)
 
@@ -93,7 +86,7 @@ class Interface:
             arena_bytes=self.artifact.arena_bytes,
             alignment=ALIGNMENT,
             ports="\n".join(ports),
-            failures="".join(f"    case {n}: return {_quoted(text)};\n" for n, text in failures),
+            failures="".join(f"    case {n}: return {quoted(text)};\n" for n, text in failures),
         )
 
     def example(self) -> str:
@@ -166,7 +159,7 @@ def _accessor(name: str, port: Port, placed: Placed) -> str:
         scale, zero_point = port.quantization
         macros |= {"SCALE": f"{np.float32(scale)!s}f", "ZERO_POINT": f"({zero_point})"}
     return (
-        f"/* {_quoted(port.name)}: {slot.dtype} {'up to ' * bool(limit)}{shape} */\n"
+        f"/* {quoted(port.name)}: {slot.dtype} {'up to ' * bool(limit)}{shape} */\n"
         + "".join(f"#define {name.upper()}_{key} {value}\n" for key, value in macros.items())
         + f"static inline {element} *{name}(void *arena) {{\n"
         + f"    return ({element} *)(void *)((char *)arena + {offset});\n}}\n"
