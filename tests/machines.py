@@ -44,6 +44,10 @@ class EmulatedX86(X86):
             )
             found = join([b.load(place, table.dtype) for place in places])
             return (index < 128).select(found, 0)
+        if "ub" in name:
+            products = arguments[0].convert("int32") * arguments[1].bitcast("int8").convert("int32")
+            even, odd = (products.shuffle(range(k, products.lanes, 2)) for k in range(2))
+            return (even + odd).clamp(-(2**15), 2**15 - 1).convert(dtype)
         *total, x, y = arguments
         first, second = ("uint8", "int8") if "dpbusd" in name else ("int16", "int16")
         products = x.bitcast(first).convert("int32") * y.bitcast(second).convert("int32")

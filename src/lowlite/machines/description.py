@@ -47,7 +47,7 @@ class Machine:
     vector_bytes: int
     registers: int
     # The products that accumulate in one instruction. The others multiply into a spare register
-    # and then add; the byte product is not used unless it is listed.
+    # and then add; a byte product that is not listed needs `has_saturating_dot`.
     fused_dots: frozenset[Dot]
     costs: Costs
     vector_types: frozenset[np.dtype] = NUMBERS  # any other is computed a lane at a time
@@ -55,6 +55,7 @@ class Machine:
     has_partial_vectors: bool = True
     # How much of a pixel one load fetches, where a product can multiply by any lane of a register.
     multiplier_bytes: int = 0
+    has_saturating_dot: bool = False  # whether its only byte product sums pairs, in 16 bits
     is_in_order: bool = False  # whether an instruction that waits holds up those behind it
     segment_bytes: int = SEGMENT_BYTES  # no narrower vector is worth having
     table_bytes: int = 0  # how much of a table one shuffle can read

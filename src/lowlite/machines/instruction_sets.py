@@ -21,6 +21,10 @@ def _with_dots(machine: Machine, *dots: Dot) -> Machine:
     return replace(machine, fused_dots=machine.fused_dots.union(dots))
 
 
+def _with_vnni(machine: Machine) -> Machine:
+    return replace(_with_dots(machine, WORD_DOT, BYTE_DOT), has_saturating_dot=False)
+
+
 PORTABLE = Machine(vector_bytes=16, registers=16, fused_dots=frozenset(), costs=TYPICAL_COSTS)
 
 AVX2 = Machine(
@@ -28,6 +32,7 @@ AVX2 = Machine(
     registers=16,
     fused_dots=frozenset({FLOAT_DOT}),
     costs=replace(TYPICAL_COSTS, byte_lookup=4.5),
+    has_saturating_dot=True,
     table_bytes=16,
     rounding_range=2**30,
 )
@@ -59,9 +64,9 @@ HVX = Machine(
 MACHINES = {
     "portable": PORTABLE,
     "avx2": AVX2,
-    "avx-vnni": _with_dots(AVX2, WORD_DOT, BYTE_DOT),
+    "avx-vnni": _with_vnni(AVX2),
     "avx512": AVX512,
-    "avx512-vnni": _with_dots(AVX512, WORD_DOT, BYTE_DOT),
+    "avx512-vnni": _with_vnni(AVX512),
     "neon": NEON,
     "neon-dot": NEON_DOT,
     "neon-i8mm": _with_dots(NEON_DOT, BYTE_DOT, in_pairs(SIGNED_BYTE_DOT), in_pairs(BYTE_DOT)),

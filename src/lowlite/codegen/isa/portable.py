@@ -55,6 +55,10 @@ class InstructionSet:
         """The same register, which LLVM may not load again in another form."""
         return x
 
+    def multiply_pairs(self, x: Vector, weights: Vector) -> Vector:
+        """Each two neighbouring products of uint8 and int8, added with saturation in int16."""
+        raise NotImplementedError("only a machine that `has_saturating_dot` is asked")
+
     def round(self, x: Vector) -> Vector:
         """To a whole float32, ties to even."""
         return x.intrinsic("rint") if self.has_rounding else nearest(x)

@@ -15,6 +15,7 @@ from lowlite.machines.description import BYTE_DOT, FLOAT_DOT, SEGMENT_BYTES, Dot
 
 # The intrinsics' names, by register size.
 MULTIPLY_WORDS = {16: "sse2.pmadd.wd", 32: "avx2.pmadd.wd", 64: "avx512.pmaddw.d.512"}
+MULTIPLY_BYTES = {16: "ssse3.pmadd.ub.sw.128", 32: "avx2.pmadd.ub.sw", 64: "avx512.pmaddubs.w.512"}
 SHUFFLE_BYTES = {32: "avx2.pshuf.b", 64: "avx512.pshuf.b.512"}
 PACKS: dict[type, dict[int, str]] = {
     np.int16: {16: "sse2.packssdw.128", 32: "avx2.packssdw", 64: "avx512.packssdw.512"},
@@ -51,6 +52,9 @@ class X86(InstructionSet):
             return total + self.instruction(MULTIPLY_WORDS[4 * total.lanes], dot.total, x, weights)
         name = "vpdpbusd" if dot == BYTE_DOT else "vpdpwssd"
         return self.instruction(f"avx512.{name}.{32 * total.lanes}", dot.total, total, x, weights)
+
+    def multiply_pairs(self, x: Vector, weights: Vector) -> Vector:
+        return self.instruction(MULTIPLY_BYTES[x.lanes], INT16, x, weights)
 
     def round_to_integer(self, x: Vector) -> Vector:
         return x.intrinsic("lrint", dtype=np.int32)

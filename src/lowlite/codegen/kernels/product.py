@@ -11,11 +11,13 @@ from lowlite.codegen.frame import Frame
 from lowlite.codegen.kernels.epilogue import emit_epilogue
 from lowlite.codegen.kernels.lane_tile import LaneTile
 from lowlite.codegen.kernels.register_tile import RegisterTile
+from lowlite.codegen.kernels.segment_tile import SegmentTile
 from lowlite.codegen.llvm.vector import any_not_finite
 from lowlite.compiler.schedule.nests import ProductNest
 from lowlite.compiler.select.tiles import ProductTile, Sweep
 from lowlite.ir import Dimension, Node, ceiling_divide, smaller
 from lowlite.ir.indexing import Position, flatten, unflatten
+from lowlite.machines.description import Machine
 
 FEW_TURNS = 8  # over which an open loop prefetches, since it may have no more
 
@@ -24,6 +26,12 @@ def emit_product(frame: Frame, node: Node) -> None:
     for nest in frame.spec.nests:
         assert isinstance(nest, ProductNest)
         _Product(frame, node, node["tile"], nest).emit()
+
+
+def tile_class(tile: ProductTile, machine: Machine) -> type[RegisterTile]:
+    if tile.is_summed_narrow(machine):
+        return SegmentTile
+    return LaneTile if machine.multiplier_bytes else RegisterTile
 
 
 @dataclass(frozen=True)
@@ -67,8 +75,7 @@ class _Product:
         if any(loop.count for loop in self.nest.loops[3:]):
             turns = min(turns, FEW_TURNS)
             turn = smaller(turn, turns - 1)
-        kind = LaneTile if self.frame.isa.machine.multiplier_bytes else RegisterTile
-        registers = kind(
+        registers = tile_class(tile, self.frame.isa.machine)(
             self.frame,
             self.node,
             pixels,

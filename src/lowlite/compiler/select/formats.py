@@ -29,6 +29,8 @@ def choose_dot(node: Node, machine: Machine) -> Dot | None:
         return None
     if (byte_dot := _byte_dot(x, machine)) and _weights_fit(node, np.int8):
         return byte_dot
+    if machine.has_saturating_dot and node.primitive == "contract" and fits_nibbles(node):
+        return BYTE_DOT  # see `segments`
     word_dot = WIDENING_DOT if WIDENING_DOT in machine.fused_dots else WORD_DOT
     return word_dot if _weights_fit(node, np.int16) else None
 

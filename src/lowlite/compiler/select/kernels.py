@@ -19,6 +19,7 @@ from lowlite.compiler.select.formats import (
 from lowlite.compiler.select.ordering import argsort_kernel
 from lowlite.compiler.select.packing import pack_depthwise, pack_product
 from lowlite.compiler.select.primitives import tiled_depthwise, tiled_product
+from lowlite.compiler.select.segments import in_segments
 from lowlite.compiler.select.tiles import (
     Layer,
     choose_depthwise_tile,
@@ -26,7 +27,7 @@ from lowlite.compiler.select.tiles import (
     choose_product_tile,
 )
 from lowlite.ir import Node, Program, Value, expansions
-from lowlite.machines.description import FLOAT_DOT, Dot, Machine
+from lowlite.machines.description import BYTE_DOT, FLOAT_DOT, Dot, Machine
 
 LARGEST_DEPTHWISE_WINDOW = 128  # taps, all of which the kernel unrolls
 MOST_PHASES = 1024  # of a transposed convolution, each of which has a copy of the weights
@@ -111,7 +112,8 @@ def _convolution(node: Node, dot: Dot | None, machine: Machine) -> Value:
 def _tiled(node: Node, dot: Dot, machine: Machine) -> Value:
     layer = _layer_of(node)
     node = node.replace([node.operands[0], gaps.unmarked(node.operands[1])])
-    x = encode(windows.padded_input(node), node["zero_points"][0], dot)
+    padded = windows.padded_input(node)
+    x = encode(padded, node["zero_points"][0], dot)
     has_few_pixels = math.prod(layer.shape[:3]) <= FEW_PIXELS
     weights = centred_weights(node, dot, stays_narrow=has_few_pixels)
     if side := winograd.choose_patch(node, layer, dot, weights, machine):
@@ -120,6 +122,9 @@ def _tiled(node: Node, dot: Dot, machine: Machine) -> Value:
         column = choose_depthwise_tile(layer, dot, machine)
         packed = pack_depthwise(ir.convert(weights, dot.weights), column)
         total = tiled_depthwise(_staggered(x, machine), packed, tile=column)
+    elif segmented := in_segments(node, weights, layer, machine):
+        (narrow, packed), dot = segmented, BYTE_DOT
+        total = tiled_product(encode(padded, node["zero_points"][0], dot), packed, tile=narrow)
     else:
         tile = choose_product_tile(layer, dot, 1, machine)
         if has_few_pixels and weights.size > machine.first_level_bytes:

@@ -20,7 +20,7 @@ from lowlite.compiler.select.tiles import (
     product_tiles,
 )
 from lowlite.ir import Node, Value
-from lowlite.machines.description import WORD_DOT, Dot, Machine
+from lowlite.machines.description import BYTE_DOT, WORD_DOT, Dot, Machine
 
 MANY_ROWS = 240  # stands for any large count: most heights of a tile divide it
 
@@ -86,7 +86,8 @@ def with_batch_as_rows(node: Node) -> Value | None:
 def with_even_steps(node: Node, machine: Machine) -> Value | None:
     """Two steps of a dot share each byte of nibbles, so zero weights fill up an odd one."""
     (x, y), (zero, weight_zero) = node.operands, node["zero_points"]
-    excess = -y.shape[-1] % (2 * max(dot.depth for dot in (WORD_DOT, *machine.fused_dots)))
+    widest = BYTE_DOT if machine.has_saturating_dot else WORD_DOT
+    excess = -y.shape[-1] % (2 * max(dot.depth for dot in (widest, *machine.fused_dots)))
     if not (
         excess and y.node.primitive == "constant" and is_shared(y, machine) and fits_nibbles(node)
     ):

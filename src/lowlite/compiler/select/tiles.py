@@ -7,7 +7,7 @@ from functools import lru_cache
 import numpy as np
 
 from lowlite.ir import Dimension, ceiling_divide
-from lowlite.machines.description import FLOAT_DOT, Dot, Machine, in_pairs
+from lowlite.machines.description import BYTE_DOT, FLOAT_DOT, Dot, Machine, in_pairs
 
 ADDRESS_REGISTERS = 8
 LONGEST_UNROLLING = 160  # products in a tile's code; more only costs compile time
@@ -116,7 +116,12 @@ class ProductTile:
             operands = loaded + rows + (2 if machine.is_in_order else self.dot.pixels)
         if self.steps_per_byte > 1 and rows > 1:
             operands += self.vectors + 1  # the bytes wait for their second step, beside a mask
-        return rows * self.vectors * (1 + self.layer.is_scaled) + operands
+        # Beside 16-bit sums, the totals wait in memory.
+        has_totals = self.layer.is_scaled and not self.is_summed_narrow(machine)
+        return rows * self.vectors * (1 + has_totals) + operands
+
+    def is_summed_narrow(self, machine: Machine) -> bool:
+        return self.dot == BYTE_DOT and machine.has_saturating_dot
 
     def loads_twice(self, rows: int, machine: Machine) -> bool:
         """Whether each pixel has room for a second register of inputs, and steps to fill it."""

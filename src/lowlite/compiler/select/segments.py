@@ -1,0 +1,127 @@
+"""Byte products that are summed in 16 bits, for a machine whose byte dot has no wider sums.
+
+`vpmaddubsw` adds two products of bytes in each 16-bit lane, and saturates. An input is at most 255,
+so a lane is exact while its positive weights add up to no more than 128, and likewise its negative
+ones. A *segment* is a stretch of steps over which that holds in every lane of a tile. The kernel
+widens its sums after each segment.
+
+A step is twice as deep as a word product's and costs the same, and widening costs about one more.
+So this wins where segments average two steps or more: on four-bit weights, and on most layers with
+one scale for all their weights. With a scale for each channel, few segments have a second step.
+"""
+
+from dataclasses import dataclass, fields, replace
+
+import numpy as np
+
+from lowlite import ir
+from lowlite.compiler.select.packing import pack_product
+from lowlite.compiler.select.tiles import Layer, ProductTile, layer_cycles, product_tiles
+from lowlite.ir import Node, Value
+from lowlite.machines.description import BYTE_DOT, WORD_DOT, Machine
+
+LIMIT = 2**15 // 255
+NIBBLE_STEPS = LIMIT // (2 * 8)  # in a segment of four-bit weights
+ENTRY = np.dtype(np.int16)  # of a table of segments
+
+MOST_VECTORS = 3  # any lane can end a segment, so a wider tile has shorter ones
+WIDENING_STEPS = 1.2  # what it costs to end a segment
+FEWEST_PIXELS = 8  # with fewer, mispredicting a segment's end costs more than the segment
+# No layer wins whose weights' mean magnitude is above this, and a sample is enough to tell.
+LARGEST_MEAN, SAMPLES = 20, 1024
+
+
+@dataclass(frozen=True)
+class SegmentedTile(ProductTile):
+    """Each run of its weights has room for `rows` steps, and then a table of its segments.
+
+    An entry is the step of the inputs at which a segment starts, and its length. A zero ends the
+    table. The weights of one segment follow those of the last.
+    """
+
+    rows: int = 0
+
+
+def in_segments(
+    node: Node, weights: Value, layer: Layer, machine: Machine
+) -> tuple[SegmentedTile, Value] | None:
+    """A tile and its packed weights, if those are small enough to beat the word product."""
+    is_possible = machine.has_saturating_dot and node.operands[0].dtype.itemsize == 1
+    if not is_possible or layer.is_depthwise or not weights.node.is_constant:
+        return None
+    tiles = product_tiles(layer, BYTE_DOT, 1, machine)[:MOST_VECTORS]
+    tile = min(tiles, key=lambda tile: layer_cycles(tile, machine))
+    word_steps = replace(tile, dot=WORD_DOT).steps
+    if tile.pixels < FEWEST_PIXELS or not 1 < tile.steps < np.iinfo(ENTRY).max // 2:
+        return None
+    array = np.asarray(ir.constant_value(weights), np.int16)
+    if abs(array.flat[:: array.size // SAMPLES | 1]).mean() > LARGEST_MEAN:
+        return None
+
+    packed = np.asarray(ir.constant_value(pack_product(ir.constant(array), tile)))
+    if (split := _with_safe_steps(packed.reshape(-1, *packed.shape[-2:]))) is None:
+        return None
+    rows, steps = split
+    starts = _segment_starts(rows, steps)
+    if ((steps >= 0).sum() + WIDENING_STEPS * starts.sum()) / len(rows) + 1 > 0.95 * word_steps:
+        return None
+    table = _table(starts, steps, rows.shape[2])
+    stored = np.hstack([rows.astype(np.int8), table]).reshape(*packed.shape[:-2], -1, rows.shape[2])
+    shape = [getattr(tile, field.name) for field in fields(tile)]
+    return SegmentedTile(*shape, rows=rows.shape[1]), ir.constant(stored)
+
+
+def _loads(rows: np.ndarray) -> np.ndarray:
+    """Along the last axis: each pair's positive weights' sum, and then its negative ones' size."""
+    signs = np.concatenate([rows.clip(min=0), (-rows).clip(min=0)], axis=-1)
+    return signs[..., ::2] + signs[..., 1::2]
+
+
+def _with_safe_steps(runs: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
+    """[run, row, weight], and the step that each row multiplies, or -1 for a spare row.
+
+    A step that could saturate by itself is divided into nearly equal parts. One keeps its place,
+    and the others follow the run. None if there are too many of those.
+    """
+    count, depth, _ = runs.shape
+    peaks = _loads(runs).max(-1)
+    # A pair's parts may each be rounded up, and a weight of 128 fits no byte.
+    parts = np.where(peaks < LIMIT, 1, ir.ceiling_divide(peaks, LIMIT - 2))
+    if (most := (parts - 1).sum(1).max()) > depth:
+        return None
+    # Layers of one shape share their code only if they have the same room.
+    spare = next(n for n in (ir.ceiling_divide(depth, 2), depth) if n >= most)
+    rows = np.pad(runs, [(0, 0), (0, spare), (0, 0)])
+    steps = np.pad(np.tile(np.arange(depth), (count, 1)), [(0, 0), (0, spare)], constant_values=-1)
+    run, step, part = np.nonzero(np.arange(1, parts.max()) < parts[..., None])
+    place = depth + np.arange(len(run)) - np.searchsorted(run, run)
+    # The sum of (w + i) // n over i below n is w.
+    whole, n = runs[run, step], parts[run, step, None]
+    rows[run, step], rows[run, place] = whole // n, (whole + part[:, None] + 1) // n
+    steps[run, place] = step
+    return rows, steps
+
+
+def _segment_starts(rows: np.ndarray, steps: np.ndarray) -> np.ndarray:
+    """Whether each row starts a segment. Each segment goes on for as long as it can."""
+    used = (steps >= 0).any(0).sum()
+    starts = np.diff(steps, prepend=-2) != 1
+    loads = _loads(rows[:, :used])
+    running = np.zeros_like(loads[:, 0])
+    for row in range(used):
+        running += loads[:, row]
+        starts[:, row] |= running.max(1) > LIMIT
+        np.copyto(running, loads[:, row], where=starts[:, row, None])
+    return starts & (steps >= 0)
+
+
+def _table(starts: np.ndarray, steps: np.ndarray, width: int) -> np.ndarray:
+    """Each run's entries, as rows of `width` bytes."""
+    count, room = starts.shape
+    table = np.zeros((count, ir.round_up(room + 1, width // (2 * ENTRY.itemsize)), 2), ENTRY)
+    segments = starts.cumsum(1) - 1
+    run, row = np.nonzero(starts)
+    table[run, segments[run, row], 0] = steps[run, row]
+    run, row = np.nonzero(steps >= 0)
+    np.add.at(table, (run, segments[run, row], 1), 1)
+    return table.view(np.int8).reshape(count, -1, width)
