@@ -21,7 +21,7 @@ def algorithms(isa, function, *arrays):
     """The names of those that a function's only convolution takes. A direct one takes none."""
     (layer,) = [n for n in traced(function, *arrays).nodes if n.primitive == "convolution"]
     nodes = optimized_nodes(isa, function, *arrays)
-    names = {f"winograd {n['side']}" for n in nodes if n.primitive == "winograd_outputs"}
+    names = {f"winograd {n['side']}" for n in nodes if "side" in n.attributes}
     products = [n["tile"].layer for n in nodes if n.primitive == "tiled_product"]
     if any(product.strides[1] > layer["strides"][1] for product in products):
         names.add("pixels in lanes")

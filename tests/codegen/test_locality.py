@@ -4,7 +4,7 @@ from contextlib import contextmanager
 
 import numpy as np
 import pytest
-from algorithms import algorithms
+from algorithms import algorithms, optimized_nodes
 from devices import run_program
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -97,6 +97,16 @@ def test_winograd(isa, side, shape, rng, monkeypatch):
     layer = convolution(random_weights(rng, (35, 3, 3, shape[3])), padding=1)
     assert algorithms(isa, layer, x) == {f"winograd {side}"}
     assert_always_local(*runners(isa, layer, x), x)
+
+
+@pytest.mark.parametrize("side", [2, 4])
+def test_fused_winograd(side, rng, monkeypatch):
+    monkeypatch.setattr(winograd, "is_worth_fusing", lambda *_: True)
+    x = random_array(rng, "float32", (2, 11, 14, 19))
+    layer = convolution(random_weights(rng, (35, 3, 3, 19)), padding=1)
+    with forced(side):
+        assert "fused_winograd" in {node.primitive for node in optimized_nodes("avx2", layer, x)}
+        assert_always_local(*runners("avx2", layer, x), x)
 
 
 @pytest.mark.parametrize("side", [2, 4])
@@ -242,9 +252,10 @@ def test_exported_objects(cpu, rng):
     isa = device_target(cpu).instruction_set
     cases = [
         ("winograd 4", (1, 16, 16, 16), (16, 3, 3, 16), {}),
+        ("winograd 4", (1, 45, 46, 16), (16, 3, 3, 16), {}),  # in one kernel
         ("pixels in lanes", (1, 9, 45, 8), (1, 5, 9, 8), {}),
         ("phases", (1, 8, 8, 4), (5, 3, 3, 4), {"input_dilations": (2, 2)}),
-    ][2 if isa == "hvx" else 0 :]
+    ][3 if isa == "hvx" else 0 :]
     layers, arrays = [], []
     for name, shape, weights, geometry in cases:
         layers.append(convolution(random_weights(rng, weights), 1, **geometry))
@@ -269,6 +280,7 @@ def interpreters(model, threads=1):
     ("name", "shape", "weights"),
     [
         ("winograd 4", (1, 27, 30, 17), (31, 3, 3, 17)),
+        ("winograd 4", (1, 47, 50, 17), (31, 3, 3, 17)),  # in one kernel
         ("pixels in lanes", (1, 30, 75, 8), (1, 5, 9, 8)),
     ],
 )

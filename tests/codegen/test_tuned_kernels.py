@@ -259,6 +259,13 @@ def test_winograd(isa, format, side, rng, monkeypatch):
     check(isa, *layer)
 
 
+@pytest.mark.parametrize("isa", ["portable", "avx2", "avx512"])
+@pytest.mark.parametrize(("depth", "outputs"), [(32, 32), (19, 35)])
+def test_a_large_image_takes_winograd_in_one_kernel(isa, depth, outputs, rng):
+    layer = convolution(rng, "int8", (2, 37, 43, depth), outputs, (3, 3), padding=1)
+    check(isa, *layer, kind="winograd")
+
+
 @pytest.mark.parametrize(
     ("depth", "zero", "side"), [(229, 0, 4), (230, 0, 2), (115, 127, 4), (116, 127, 2)]
 )

@@ -65,7 +65,12 @@ def test_attention_around_every_tile_edge(queries, gain, open_loops, rng):
 
 @pytest.mark.parametrize(
     ("channels", "taps", "stride", "groups", "kind"),
-    [(32, 3, 1, 1, "winograd_outputs"), (20, 3, 2, 1, "product"), (20, 5, 1, 20, "depthwise")],
+    [
+        (32, 3, 1, 1, "winograd"),
+        (64, 3, 1, 1, "winograd_outputs"),
+        (20, 3, 2, 1, "product"),
+        (20, 5, 1, 20, "depthwise"),
+    ],
 )
 def test_convolutions_of_any_batch_and_image(channels, taps, stride, groups, kind, rng):
     shape = (ir.symbol("n", 1, 3), ir.symbol("h", 1, 22), ir.symbol("w", 1, 31), channels)

@@ -14,7 +14,7 @@ from lowlite.compiler.schedule.lanes import SPARSEST_LOAD, in_each_lane, runs_of
 from lowlite.compiler.schedule.memref import MemRef
 from lowlite.compiler.schedule.nests import Loop
 from lowlite.compiler.schedule.specs import KernelSpec
-from lowlite.ir import Dimension, Expression
+from lowlite.ir import Dimension, Expression, Value, parameter
 from lowlite.ir.dimensions import Symbol, as_symbol, symbols_in, terms_of
 from lowlite.ir.indexing import Position
 
@@ -49,6 +49,15 @@ class Frame:
     def count(self, name: str, most: int) -> Dimension:
         """The argument of this name, or else `most`."""
         return self._counts.get(name, most)
+
+    def local_array(self, dtype: np.dtype, shape: tuple[int, ...]) -> Value:
+        """An array on the stack, which then counts as one of the kernel's inputs."""
+        x, buffer = parameter(dtype, shape), MemRef.new(dtype, shape)
+        self.kernel.inputs[x] = buffer
+        # A tile may read a little past the end, to fill its last step.
+        size = buffer.allocation.bytes + self.isa.machine.vector_bytes
+        self._pointers[buffer.allocation] = self.builder.scratch(size)
+        return x
 
     def load_scalars(self) -> None:
         """Here, before any loop. Later loads of them find these."""

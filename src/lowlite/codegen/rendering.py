@@ -9,6 +9,7 @@ from lowlite.codegen.kernels import statements
 from lowlite.codegen.kernels.attention import emit_attention
 from lowlite.codegen.kernels.depthwise import emit_depthwise
 from lowlite.codegen.kernels.fill import emit_fill
+from lowlite.codegen.kernels.fused_winograd import emit_fused_winograd
 from lowlite.codegen.kernels.general import emit_stores
 from lowlite.codegen.kernels.product import emit_product
 from lowlite.codegen.kernels.sorting import emit_sort
@@ -26,6 +27,7 @@ EMITTERS = {
     "scaled_product": emit_product,
     "tiled_depthwise": emit_depthwise,
     "attention": emit_attention,
+    "fused_winograd": emit_fused_winograd,
     "winograd_inputs": emit_winograd_inputs,
     "winograd_outputs": emit_winograd_outputs,
     "scatter": statements.emit_scatter,

@@ -1,6 +1,7 @@
 """The transforms on either side of Winograd's products, with channels in the lanes."""
 
 from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,9 +10,10 @@ from lowlite.codegen.frame import Frame
 from lowlite.codegen.kernels.epilogue import emit_epilogue
 from lowlite.codegen.llvm.emitter import Pointer
 from lowlite.codegen.llvm.vector import Vector, any_not_finite, lane_sums
+from lowlite.compiler.schedule.memref import MemRef
 from lowlite.compiler.schedule.nests import PatchNest, patches_of
 from lowlite.compiler.select.primitives import WINOGRAD_SCALES
-from lowlite.ir import Dimension, Node, ceiling_divide, smaller
+from lowlite.ir import Dimension, Node, Value, ceiling_divide, smaller
 from lowlite.ir.indexing import Position, flatten, unflatten
 
 Line = Sequence[Vector]
@@ -61,26 +63,45 @@ def _on_both_axes(
     return (result for row in zip(*columns, strict=True) for result in transform(row))
 
 
+class Slot(NamedTuple):
+    """Where a patch's points are: a pixel of an array whose channels are [point, channel]."""
+
+    buffer: MemRef
+    number: Dimension
+
+    def at(self, point: Dimension, channel: Dimension, channels: int) -> tuple[MemRef, Position]:
+        return self.buffer, (0, 0, self.number, point * channels + channel)
+
+
 def emit_winograd_inputs(frame: Frame, node: Node) -> None:
-    (x, *gains), b, nest = node.operands, frame.builder, _nest_of(frame)
-    channels, lanes = x.shape[3], nest.lanes
-    if not gains:
-        with frame.loops(nest.loops) as (image, row, column, block):
-            channel = _first_channel(block, lanes, channels) + frame.lanes(lanes)
-            _transform_inputs(frame, node, (image, row, column), channel)
+    (x, *gains), nest, (store,) = node.operands, _nest_of(frame), frame.kernel.stores
+    if gains:
+        with frame.loops(nest.loops[:1]) as (number,):
+            patch, slot = unflatten(number, patches_of(node)), Slot(store.buffer, number)
+            transform_patch(frame, node, gains, patch, slot, nest.lanes)
         return
-    with frame.loops(nest.loops[:1]) as (number,):
-        patch = unflatten(number, patches_of(node))
-        energies = [b.variable(b.constant(0, x.dtype, lanes)) for _ in range(RIM + 1)]
-        with frame.loops(nest.loops[1:]) as (block,):
-            channel = _first_channel(block, lanes, channels) + frame.lanes(lanes)
+    with frame.loops(nest.loops) as (image, row, column, block):
+        patch = image, row, column
+        channel = first_channel(block, nest.lanes, x.shape[3]) + frame.lanes(nest.lanes)
+        slot = Slot(store.buffer, flatten(patch, patches_of(node)))
+        _transform_inputs(frame, node, patch, slot, channel, measures=False)
+
+
+def transform_patch(
+    frame: Frame, node: Node, gains: Sequence[Value], patch: Position, slot: Slot, lanes: int
+) -> None:
+    """All its channels. With `gains`, an uneven patch is marked."""
+    x, b, channels = node.operands[0], frame.builder, node.operands[0].shape[3]
+    energies = [b.variable(b.constant(0, x.dtype, lanes)) for _ in range(RIM + 1) if gains]
+    with b.loop(ceiling_divide(channels, lanes)) as block:
+        channel = first_channel(block, lanes, channels) + frame.lanes(lanes)
+        squares = _transform_inputs(frame, node, patch, slot, channel, measures=bool(gains))
+        for energy, part in zip(energies, squares, strict=True):
             gain = Expressions(frame).at(gains[0], (channel,))
-            squares = _transform_inputs(frame, node, patch, channel)
-            for energy, part in zip(energies, squares, strict=True):
-                energy.value = part.multiply_add(gain, energy.value)
+            energy.value = part.multiply_add(gain, energy.value)
+    if gains:
         with b.when(_is_uneven(node, patch, [energy.value for energy in energies]), is_rare=True):
-            at = (0, 0, number, VERDICT_POINT * channels)
-            frame.store(frame.kernel.stores[0].buffer, at, b.constant(np.nan, x.dtype))
+            frame.store(*slot.at(VERDICT_POINT, 0, channels), b.constant(np.nan, x.dtype))
 
 
 def _nest_of(frame: Frame) -> PatchNest:
@@ -89,29 +110,28 @@ def _nest_of(frame: Frame) -> PatchNest:
     return nest
 
 
-def _first_channel(block: Dimension, lanes: int, channels: int) -> Dimension:
+def first_channel(block: Dimension, lanes: int, channels: int) -> Dimension:
     """The last block moves back to fit, and so repeats a little work."""
     return smaller(block * lanes, channels - lanes)
 
 
 def _transform_inputs(
-    frame: Frame, node: Node, patch: Position, channel: Dimension
+    frame: Frame, node: Node, patch: Position, slot: Slot, channel: Dimension, measures: bool
 ) -> list[Vector]:
-    """Store a register of each point. With gains, return the sum of squares over each region."""
-    (x, *gains), side, (store,) = node.operands, node["side"], frame.kernel.stores
+    """Store a register of each point. If it `measures`, return each region's sum of squares."""
+    x, side = node.operands[0], node["side"]
     (image, row, column), values = patch, Expressions(frame)
     squares: dict[int, Vector] = {}
 
     def seen(down: int, across: int) -> Vector:
         value = values.at(x, (image, row * side + down, column * side + across, channel))
-        if gains:  # here, while the value is in a register
+        if measures:  # here, while the value is in a register
             i = REGIONS[down, across]
             squares[i] = value.multiply_add(value, squares[i]) if i in squares else value * value
         return value
 
-    number = flatten(patch, patches_of(node))
     for point, result in enumerate(_on_both_axes(_times_b, seen, side + 2)):
-        frame.store(store.buffer, (0, 0, number, point * x.shape[3] + channel), result)
+        frame.store(*slot.at(point, channel, x.shape[3]), result)
     return [squares[i] for i in sorted(squares)]
 
 
@@ -129,33 +149,47 @@ def _is_uneven(node: Node, patch: Position, energies: list[Vector]) -> Vector:
 
 
 def emit_winograd_outputs(frame: Frame, node: Node) -> None:
-    (products, *direct), side, b = node.operands, node["side"], frame.builder
-    patches, channels = patches_of(node), node["shape"][3]
-    lanes = (nest := _nest_of(frame)).lanes
+    (products, *direct), nest = node.operands, _nest_of(frame)
     with frame.loops(nest.loops) as (image, row, column, block):
-        first = _first_channel(block, lanes, channels)
-        values, patch = Expressions(frame), flatten((image, row, column), patches)
+        patch = image, row, column
+        slot = Slot(frame.kernel.inputs[products], flatten(patch, patches_of(node)))
+        finish_patch(frame, node, direct, patch, slot, block, nest.lanes)
 
-        def product(down: int, across: Dimension) -> Vector:
-            point = down * (side + 2) + across
-            return values.at(products, (0, 0, patch, point * channels + first + frame.lanes(lanes)))
 
-        def pixel(i: Dimension) -> Position:
-            return image, row * side + i // side, column * side + i % side
+def finish_patch(
+    frame: Frame,
+    node: Node,
+    direct: Sequence[Value],
+    patch: Position,
+    slot: Slot,
+    block: Dimension,
+    lanes: int,
+) -> None:
+    """A block of its channels, from the products in `slot` through the epilogue."""
+    (image, row, column), side, channels = patch, node["side"], node["shape"][3]
+    first = first_channel(block, lanes, channels)
 
-        if side == 4 and not direct:
-            _emit_line_by_line(frame, node, product, pixel(0), first)
-            return
-        totals = [[_unscaled(x, side)] for x in _on_both_axes(_times_a, product, side + 2)]
-        # The inputs of F(4x4) have been checked, and one product carries the verdict.
-        witnesses = [total for (total,) in totals]
-        if direct and side == 4:
-            witnesses = [values.at(products, (0, 0, patch, VERDICT_POINT * channels))]
-        is_spoiled = any_not_finite(witnesses) if direct else None
-        emit_epilogue(frame, node, totals, pixel, first, np.arange(lanes), may_overhang=True)
-        if is_spoiled:
-            with b.when(is_spoiled, is_rare=True):
-                _emit_direct(frame, node, pixel(0), first)
+    def product(down: int, across: Dimension) -> Vector:
+        return frame.load(
+            *slot.at(down * (side + 2) + across, first + frame.lanes(lanes), channels)
+        )
+
+    def pixel(i: Dimension) -> Position:
+        return image, row * side + i // side, column * side + i % side
+
+    if side == 4 and not direct:
+        _emit_line_by_line(frame, node, product, pixel(0), first, lanes)
+        return
+    totals = [[_unscaled(x, side)] for x in _on_both_axes(_times_a, product, side + 2)]
+    # The inputs of F(4x4) have been checked, and one product carries the verdict.
+    witnesses = [total for (total,) in totals]
+    if direct and side == 4:
+        witnesses = [frame.load(*slot.at(VERDICT_POINT, 0, channels))]
+    is_spoiled = any_not_finite(witnesses) if direct else None
+    emit_epilogue(frame, node, totals, pixel, first, np.arange(lanes), may_overhang=True)
+    if is_spoiled:
+        with frame.builder.when(is_spoiled, is_rare=True):
+            _emit_direct(frame, node, direct, pixel(0), first)
 
 
 def _emit_line_by_line(
@@ -164,9 +198,10 @@ def _emit_line_by_line(
     product: Callable[[int, Dimension], Vector],
     corner: Position,
     first: Dimension,
+    lanes: int,
 ) -> None:
     """A loop over columns and then one over rows, for a patch that would not fit the registers."""
-    b, side, lanes = frame.builder, node["side"], _nest_of(frame).lanes
+    b, side = frame.builder, node["side"]
     (image, top, left), points, dtype = corner, side + 2, node.result.dtype
     memory = b.scratch(side * points * lanes * dtype.itemsize)
 
@@ -186,9 +221,11 @@ def _emit_line_by_line(
         emit_epilogue(frame, node, totals, pixel, first, np.arange(lanes), may_overhang=True)
 
 
-def _emit_direct(frame: Frame, node: Node, corner: Position, first: Dimension) -> None:
+def _emit_direct(
+    frame: Frame, node: Node, direct: Sequence[Value], corner: Position, first: Dimension
+) -> None:
     """A patch as a plain convolution, as many of its rows at a time as the registers hold."""
-    (_, x, weights), side, b = node.operands, node["side"], frame.builder
+    (x, weights), side, b = direct, node["side"], frame.builder
     (image, top, left), lanes = corner, weights.shape[-1]
     rows = min(side, frame.isa.machine.registers // (2 * side))
     block = ceiling_divide(first, lanes)  # the last one has moved back to fit

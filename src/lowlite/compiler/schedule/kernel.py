@@ -14,6 +14,7 @@ from lowlite.ir.dimensions import Symbol
 ANCHORS = ["tiled_product", "scaled_product", "tiled_depthwise"]  # these have nests of their own
 ANCHORS += [
     "attention",
+    "fused_winograd",
     "winograd_inputs",
     "winograd_outputs",
     "sort_indices",
@@ -72,7 +73,7 @@ class Kernel:
         present = {node.primitive for node in self.nodes}
         otherwise = "elementwise" if any(n.has(Trait.ELEMENTWISE) for n in self.nodes) else "copy"
         kind = next((kind for kind in KINDS if kind in present), otherwise)
-        return kind.removeprefix("tiled_").removeprefix("scaled_")
+        return kind.removeprefix("tiled_").removeprefix("scaled_").removeprefix("fused_")
 
     @property
     def multiply_adds(self) -> int:

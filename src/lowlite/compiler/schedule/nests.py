@@ -137,7 +137,7 @@ def winograd_input_nests(
     kernel: Kernel, node: Node, machine: Machine, is_shared: bool
 ) -> list[Nest]:
     x, *gains = node.operands
-    lanes = min(x.shape[3], machine.vector_bytes // x.dtype.itemsize)
+    lanes = _input_lanes(node, machine)
     if not gains:
         return [_patch_nest(node, x.shape[3], lanes, is_shared)]
     # The verdict on a patch takes all of its channels, so threads divide only the patches.
@@ -148,9 +148,39 @@ def winograd_input_nests(
 def winograd_output_nests(
     kernel: Kernel, node: Node, machine: Machine, is_shared: bool
 ) -> list[Nest]:
+    return [_patch_nest(node, node["shape"][3], _output_lanes(node, machine), is_shared)]
+
+
+def _input_lanes(node: Node, machine: Machine) -> int:
+    x = node.operands[0]
+    return int(min(x.shape[3], machine.vector_bytes // x.dtype.itemsize))
+
+
+def _output_lanes(node: Node, machine: Machine) -> int:
     """Integers are narrowed two registers at a time."""
-    channels, registers = node["shape"][3], 1 if node.result.dtype.kind == "f" else 2
-    return [_patch_nest(node, channels, min(channels, registers * machine.lanes), is_shared)]
+    registers = 1 if node.result.dtype.kind == "f" else 2
+    return int(min(node["shape"][3], registers * machine.lanes))
+
+
+@dataclass(frozen=True)
+class FusedPatchNest(Nest):
+    """Over tiles of Winograd's patches, each of which goes through all three stages."""
+
+    patches: int
+    input_lanes: int
+    output_lanes: int
+
+    @property
+    def body(self) -> str:
+        return f"{self.patches} patches"
+
+
+def fused_winograd_nests(
+    kernel: Kernel, node: Node, machine: Machine, is_shared: bool
+) -> list[Nest]:
+    sweep = choose_sweep(node["tile"], True, machine)
+    lanes = _input_lanes(node, machine), _output_lanes(node, machine)
+    return [FusedPatchNest(loops({"tiles": sweep.tiles}, is_shared), sweep.rows, *lanes)]
 
 
 @dataclass(frozen=True)
@@ -207,6 +237,7 @@ NESTS = {
     "scaled_product": product_nests,
     "tiled_depthwise": depthwise_nests,
     "attention": attention_nests,
+    "fused_winograd": fused_winograd_nests,
     "winograd_inputs": winograd_input_nests,
     "winograd_outputs": winograd_output_nests,
     "scatter": scatter_nests,

@@ -8,6 +8,7 @@ from lowlite.compiler.schedule.kernel import Kernel, Store
 from lowlite.compiler.schedule.memref import MemRef
 from lowlite.compiler.schedule.nests import (
     AttentionNest,
+    FusedPatchNest,
     Loop,
     Nest,
     PatchNest,
@@ -105,6 +106,9 @@ def _around_anchor(kernel: Kernel, node: Node, nest: Nest) -> dict[str, Dimensio
         return _around_product(node, corner, nest)
     if isinstance(nest, AttentionNest):
         return {"heads": corner[0], "tiles": ceiling_divide(corner[2], nest.queries)}
+    if isinstance(nest, FusedPatchNest):
+        patches = prefix(patches_under(node, corner), patches_of(node))
+        return {"tiles": ceiling_divide(patches, nest.patches)}
     if isinstance(nest, PatchNest):
         patches = kernel.inner.get(node, patches_of(node))
         patches = patches_under(node, corner) if node.primitive == "winograd_outputs" else patches
@@ -144,6 +148,9 @@ def _within_body(kernel: Kernel, node: Node) -> Counts:
             return {"length": Count(inner[-1], x.shape[-1])}
         case "attention" if inner:
             return {"keys": Count(inner[1], node.operands[2].shape[1])}
+        case "fused_winograd":
+            patches = map(Count, patches_under(node, kernel.extent(node.result)), patches_of(node))
+            return dict(zip(("images", "rows", "columns"), patches, strict=True))
         case "scan":
             axis = node["axis"]
             return {"length": Count(kernel.extent(node.result)[axis], x.shape[axis])}

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from lowlite.compiler.select.tiles import DepthwiseTile, ProductTile
-from lowlite.ir import Node, Trait, Type, Value, dilated, indexing, regions
+from lowlite.ir import Node, Trait, Type, Value, dilated, indexing, regions, round_up
 from lowlite.ir.indexing import Clamped, Position
 from lowlite.ir.primitives import primitive
 from lowlite.ir.regions import Interval, Region
@@ -86,6 +86,24 @@ def winograd_outputs(products: Value, *direct: Value, side: int, shape: tuple[in
     is not finite is computed again, as a plain convolution.
     """
     return Type(products.dtype, shape)
+
+
+def _fused_winograd_regions(node: Node, region: Region) -> list[Region]:
+    """Whole patches, whose inputs cancel only if all of them are in range."""
+    side, channels = node["side"], regions.whole(node.operands[0].shape[3:])
+    space = (Interval(i // side * side, round_up(end, side) + 2) for i, end in region[1:3])
+    return [(region[0], *space, *channels)]
+
+
+@primitive(TILED, regions=_fused_winograd_regions)
+def fused_winograd(
+    x: Value, weights: Value, *checks: Value, tile: ProductTile, side: int, shape: tuple[int, ...]
+) -> Type:
+    """`winograd_inputs`, `tiled_product` and `winograd_outputs`, on a few patches at a time.
+
+    For floats, `checks` are the direct weights, and then any gains.
+    """
+    return Type(tile.dot.total, shape)
 
 
 WINOGRAD_SCALES = {2: 2**2, 4: 24**2}

@@ -20,11 +20,18 @@ from lowlite.compiler.passes.encoding import encoded_range
 from lowlite.compiler.select.packing import pack_product
 from lowlite.compiler.select.primitives import (
     WINOGRAD_SCALES,
+    fused_winograd,
     tiled_product,
     winograd_inputs,
     winograd_outputs,
 )
-from lowlite.compiler.select.tiles import Layer, choose_product_tile, layer_cycles
+from lowlite.compiler.select.tiles import (
+    Layer,
+    ProductTile,
+    choose_product_tile,
+    choose_sweep,
+    layer_cycles,
+)
 from lowlite.compiler.select.windows import extended
 from lowlite.ir import Node, Value
 from lowlite.machines.description import FLOAT_DOT, WORD_DOT, Dot, Machine
@@ -34,6 +41,7 @@ G = {
     4: np.array([[6, 0, 0], [-4, -4, -4], [-4, 4, -4], [1, 2, 4], [1, -2, 4], [0, 0, 6]]),
 }
 LEAST_CYCLES = 30_000  # a smaller layer saves too little to be worth three kernels
+MOST_STACK_BYTES = 96 * 1024  # for one tile's patches, before and after the products
 
 
 def choose_patch(
@@ -122,8 +130,20 @@ def winograd(
     x = extended(x, (0, *excess, 0))
     gains = [_gains(weights)] if _is_checked(dot, side) else []
     direct = [x, _in_blocks(weights, machine)] if dot == FLOAT_DOT else []
-    inputs = winograd_inputs(x, *gains, side=side, shape=layer.shape)
     tile = choose_product_tile(_middle(layer, side), dot, 1, machine)
     packed = pack_product(ir.constant(_transformed(weights, side, dot)), tile)
+    if is_worth_fusing(tile, machine):
+        checks = *direct[1:], *gains
+        return fused_winograd(x, packed, *checks, tile=tile, side=side, shape=layer.shape)
+    inputs = winograd_inputs(x, *gains, side=side, shape=layer.shape)
     products = tiled_product(inputs, packed, tile=tile)
     return winograd_outputs(products, *direct, side=side, shape=layer.shape)
+
+
+def is_worth_fusing(tile: ProductTile, machine: Machine) -> bool:
+    """Whether the core's cache would hold all the weights, but not all the transformed patches."""
+    middle, dot = tile.layer, tile.dot
+    weights = middle.shape[3] * middle.depth * dot.weights.itemsize
+    patch = middle.groups * middle.depth * dot.inputs.itemsize + middle.shape[3] * 4
+    fits_stack = choose_sweep(tile, True, machine).rows * patch <= MOST_STACK_BYTES
+    return fits_stack and weights <= 0.75 * machine.cache_bytes < tile.pixels * patch
