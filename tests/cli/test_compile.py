@@ -73,3 +73,14 @@ def test_bad_input(command, arguments, cause):
     programs.vocabulary().save("words.tflite")
     assert command("compile", "dense.tflite", "-o", "app", *arguments).refuses(cause)
     assert not Path("app").exists()
+
+
+def test_diff_compiles_its_own_code(command, digits, monkeypatch):
+    monkeypatch.setenv("LOWLITE_COMPILED", "gone")
+    assert command("diff", digits, digits).status == 0
+
+
+def test_usage(command):
+    assert command("compile", "--help").out.startswith(
+        "Usage: lowlite compile [OPTIONS] MODEL...\n"
+    )

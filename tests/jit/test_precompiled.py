@@ -15,7 +15,7 @@ from support import assert_close, invoke, litert, litert_interpreter, random_inp
 
 import lowlite
 from lowlite import Interpreter
-from lowlite.jit import loader, precompiled
+from lowlite.jit import loader, misfits, precompiled
 from lowlite.jit.compiled_file import read_index
 from lowlite.system.features import X86_64, cpu_features
 
@@ -27,7 +27,7 @@ on_x86 = pytest.mark.skipif(X86_64 not in cpu_features(), reason="it names x86 C
 @pytest.fixture
 def build(command, cache, monkeypatch):  # noqa: F811
     """Compiles a model as model.tflite, and gives the report."""
-    monkeypatch.setattr(precompiled, "_REPORTED", set())
+    monkeypatch.setattr(misfits, "_REPORTED", set())
 
     def build(model, *flags):
         lowlite.load(model).save("model.tflite")
@@ -186,6 +186,13 @@ def test_a_misfit_is_told_once_and_compiled_or_else_refused(
     remove_llvmlite()
     with pytest.raises(lowlite.Error, match=f"{FILE} .*{message}"):
         invoke(Interpreter("model.tflite", compiled=FILE, **options), [x])
+
+
+def test_an_exact_file_is_exact_for_the_shapes_that_it_lacks_too(build, digits, rng):  # noqa: F811
+    build(digits, "--exact")
+    run = lowlite.compile("model.tflite", compiled=FILE)
+    images = rng.integers(-128, 128, (300, 8, 8, 1), np.int8)
+    assert_close([run(images)], litert(digits, [images]))
 
 
 def test_without_llvmlite_or_a_file(cache, remove_llvmlite):

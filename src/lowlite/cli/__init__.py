@@ -32,6 +32,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return int(finished.code or 0)
     except (Error, OSError) as error:
         tell("error", str(error))
+    except ModuleNotFoundError as error:
+        tell("error", f"This needs the package {error.name}, which is not installed.")
     except MemoryError:
         tell("error", "There is not enough memory for this model and its inputs.")
     except Exception as error:

@@ -34,7 +34,7 @@ def loader_for(
         raise InputError(f"compiled takes the path of a file, not {type(compiled).__name__}.")
     path = os.fspath(os.environ.get("LOWLITE_COMPILED", "") if compiled is None else compiled)
     with delaying_forks(may_log=False):
-        source = Source(model, is_seldom_read=bool(path))
+        source = Source(model)
     return Loader(source, bool(exact), threads, compiled=path)
 
 
@@ -63,10 +63,11 @@ class Loader:
         timer: Timer | None = None,
         compiled: str = "",
     ) -> None:
-        self.source, self.exact, self.threads, self.timer = source, exact, threads, timer
+        self.source, self.threads, self.timer = source, threads, timer
         with delaying_forks(may_log=False):
             self.guard, size = guard_mode(), usable_threads(threads)
         file = self.precompiled = _precompiled(compiled, source, exact, size > 1)
+        self.exact: bool = file.is_exact if file else exact  # so that all shapes round alike
         self._stored = None if file else _Store(source, self.guard)
         self.team: Team | None = None
         if size > 1:

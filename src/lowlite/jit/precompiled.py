@@ -1,4 +1,4 @@
-"""A model's code from a file that `lowlite compile` wrote, and what to say if it does not fit.
+"""A model's code from a file that `lowlite compile` wrote.
 
 The file's index lists CPUs, best first. For each model, by its digest, it names the sections with
 a `Contents`, and for each CPU with a `CpuCode` and with the weights.
@@ -12,8 +12,8 @@ from typing import BinaryIO, NamedTuple
 
 import numpy as np
 
-from lowlite.errors import ExecutionError, InputError, UnsupportedError
-from lowlite.jit import outline, segments
+from lowlite.errors import ExecutionError, InputError
+from lowlite.jit import misfits, outline, segments
 from lowlite.jit.cache import source_stamp
 from lowlite.jit.compiled_file import Index, read_index, read_sections
 from lowlite.jit.llvm import has_llvm
@@ -26,12 +26,11 @@ from lowlite.runtime.artifact import Artifact, Slot
 from lowlite.runtime.instance import Code
 from lowlite.runtime.weights import Pack
 from lowlite.system.cpu import has_only_in_order_cores
-from lowlite.system.features import AARCH64, X86_64, cpu_features
+from lowlite.system.features import AARCH64, cpu_features
 from lowlite.version import __version__
 
 # So that the interpreters of one process share their weights.
 _IN_USE = weakref.WeakValueDictionary[str, Pack]()
-_REPORTED: set[tuple[str, bytes]] = set()
 
 
 class Variant(NamedTuple):
@@ -103,7 +102,7 @@ class Precompiled:
             raise InputError(f"Cannot read the compiled file {path}: {error.strerror}.") from None
         except _MisfitError as error:
             misfit = error.args
-        _report(path, source, *misfit)
+        misfits.report(path, source, *misfit)
         return None
 
     def __init__(self, file: BinaryIO, source: Source, exact: bool, is_shared: bool) -> None:
@@ -122,7 +121,7 @@ class Precompiled:
         self._contents: Contents = decode(sections[contents].data.toreadonly(), _RECORDS)
         self._code: CpuCode = decode(sections[code].data.toreadonly(), _RECORDS)
         self._system = self._code.windows if sys.platform == "win32" else self._code.posix
-        self._is_shared = is_shared
+        self.is_exact, self._is_shared = index["exact"], is_shared
         self._mapped: dict[str, Code] = {}
 
     @property
@@ -146,15 +145,17 @@ class Precompiled:
         variants, failing = self._contents.variants, self._contents.failing
         own = [x for x in variants if (x.graph, x.results) == (graph, outline.results)]
         if variant := next((x for x in own if x.takes(shapes)), None):
-            slots = zip(variant.segment.defaults, self._code.artifacts[variant.key][0].states)  # noqa: B905
-            held = ((state[key], slot) for key, slot in slots if key in state)
+            slots = self._code.artifacts[variant.key][0].states
+            pairs = zip(variant.segment.defaults, slots, strict=True)
+            held = ((state[key], slot) for key, slot in pairs if key in state)
             if all(Slot(array.dtype.name, array.shape) == slot for array, slot in held):
                 return variant.segment, self._loaded(variant.key)
             self._report("has no code for {} once a variable has changed its shape")
         elif (graph, None) in failing or (graph, shapes) in failing:
-            pass
+            return None  # rebuilding would not help
         elif own:
-            flags = " ".join(_shape_flags(outline, shapes))
+            inputs = [outline.ports[number] for number in outline.inputs]
+            flags = " ".join(misfits.shape_flags(inputs, shapes))
             self._report(f"has no code for {{}} with inputs of {[*map(list, shapes)]}", flags)
         elif any(x.graph == graph for x in variants):
             self._report("does not keep the inner tensors of {}", "--keep-tensors")
@@ -177,7 +178,7 @@ class Precompiled:
             raise ExecutionError(failure)
 
     def _report(self, problem: str, remedy: str = "") -> None:
-        _report(self._path, self._source, problem, remedy)
+        misfits.report(self._path, self._source, problem, remedy)
 
 
 def _sections_for(index: Index, source: Source, exact: bool) -> tuple[str, str, str]:
@@ -187,7 +188,9 @@ def _sections_for(index: Index, source: Source, exact: bool) -> tuple[str, str, 
     features, cpus = _usable_features(), index["cpus"]
     if not (fitting := [cpu for cpu in cpus if features.issuperset(cpu["features"])]):
         names = ", ".join(cpu["name"] for cpu in cpus)
-        raise _MisfitError(f"has code for {names}, which this CPU cannot run", _cpu_flag(features))
+        raise _MisfitError(
+            f"has code for {names}, which this CPU cannot run", misfits.cpu_flag(features)
+        )
     if (model := index["models"].get(source.digest.hex())) is None:
         raise _MisfitError("has no code for {}", "that model")
     if exact and not index["exact"]:
@@ -214,42 +217,3 @@ def _usable_features() -> frozenset[str]:
 
     triple = ARM_TRIPLE if AARCH64 in cpu_features() else X86_TRIPLE
     return cpu_features() & needed_features(named_target(triple, name))
-
-
-def _cpu_flag(features: frozenset[str]) -> str:
-    """For a common CPU that has no more than these."""
-    suitable = {
-        "x86-64-v3": {"avx2", "fma", "f16c"},
-        "x86-64-v2": {"sse4.2"},
-        "x86-64": {X86_64},
-        "cortex-a76": {"dotprod"},
-        "cortex-a53": {AARCH64},
-    }
-    return next((f"--cpu {name}" for name, needs in suitable.items() if needs <= features), "")
-
-
-def _shape_flags(outline: GraphOutline, shapes: tuple[Shape, ...]) -> list[str]:
-    import shlex
-
-    ports = [outline.ports[number] for number in outline.inputs]
-    changed = [(x.name, shape) for x, shape in zip(ports, shapes, strict=True) if shape != x.shape]
-    return [f"--shape {shlex.quote(f'{x}=' + ','.join(map(str, shape)))}" for x, shape in changed]
-
-
-def _report(path: str, source: Source, problem: str, remedy: str) -> None:
-    """Once for the file, or for each model if the `problem` has {} for its name.
-
-    It is an error if nothing can compile what the file lacks.
-    """
-    topic = path, source.digest if "{}" in problem else b""
-    problem = f"{path} {problem.replace('{}', source.path or 'the model that was given')}"
-    advice = remedy and f"Rebuild it by running `lowlite compile` with {remedy}."
-    if not has_llvm():
-        raise UnsupportedError(
-            f"{problem}, and llvmlite is not installed. {advice or 'Install it to compile here.'}"
-        )
-    if topic not in _REPORTED:
-        import logging
-
-        _REPORTED.add(topic)
-        logging.getLogger("lowlite").warning("%s. Compiling instead. %s", problem, advice)

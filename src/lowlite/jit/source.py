@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from lowlite.model import Model, ModelSource
 
 MOST_HELD_BYTES = 2**24
-_READ_AT_ONCE = 2**16  # small enough for each piece to reuse the memory of the last
+_READ_AT_ONCE = 2**20
 
 
 class FileContent(bytes):
@@ -29,10 +29,10 @@ class Source:
     """`digest` identifies the model. A warm start needs no more, so it is parsed only on demand.
 
     A file is copied rather than mapped, since a mapping would follow the file as it is overwritten.
-    One that is large or seldom read is copied only on demand, and checked against the digest.
+    A large one is copied only on demand too, and is then checked against the digest.
     """
 
-    def __init__(self, source: ModelSource, is_seldom_read: bool = False) -> None:
+    def __init__(self, source: ModelSource) -> None:
         # A model that is given as bytes may have been decrypted, and must not reach the disk.
         self.is_on_disk = isinstance(source, str | os.PathLike | FileContent)
         self.path = os.fspath(source) if isinstance(source, str | os.PathLike) else None
@@ -46,7 +46,7 @@ class Source:
 
             self._content = bytes(content_of(source))
         # Windows lets nobody delete or replace a file that is open.
-        elif IS_POSIX and (is_seldom_read or os.fstat(file.fileno()).st_size > MOST_HELD_BYTES):
+        elif IS_POSIX and os.fstat(file.fileno()).st_size > MOST_HELD_BYTES:
             self._file = file
             weakref.finalize(self, file.close)
         else:

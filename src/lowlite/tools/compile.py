@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from lowlite.codegen.llvm.host import host_target
 from lowlite.errors import Error, InputError, ModelError, UnsupportedError
 from lowlite.jit.ahead_of_time import Lowered, NeedsRunError, Recorder, compiled_file
 from lowlite.jit.describing import outline_of
@@ -54,7 +55,7 @@ def compile(
     keep_tensors: bool = False,
 ) -> Report:
     refuse_overwriting("-o", destination, paths)
-    targets = [*dict.fromkeys(map(_target, cpus or [None]))]
+    targets = [*dict.fromkeys(map(_target, cpus))] or [host_target()]
     named = _by_name("--shape", shapes), _by_name("--max-shape", max_shapes)
     request = _Request(*named, max_size, exact, keep_tensors)
     sources = [*{source.digest: source for source in map(Source, paths)}.values()]
@@ -74,11 +75,7 @@ def compile(
     }
 
 
-def _target(name: str | None) -> Cpu:
-    if name is None:
-        from lowlite.codegen.llvm.host import host_target
-
-        return host_target()
+def _target(name: str) -> Cpu:
     triple = device_target(name).triple
     if not (is_arm(triple) or triple == X86_TRIPLE):
         raise InputError(f"Python does not run on {name}. Use lowlite export --to object.")
@@ -144,7 +141,8 @@ def _patterns(ports: Sequence[Port], bounds: Shapes) -> list[tuple[Pattern, dict
         return most > 1 and (not is_declared or (port.shape_signature or port.shape)[axis] < 0)
 
     def pattern(is_shared: bool) -> tuple[Pattern, dict[str, int]]:
-        largest, shapes = {}, []
+        largest: dict[str, int] = {}
+        shapes: list[tuple[int | str, ...]] = []
         for port, shape in zip(ports, bounds, strict=True):
             sizes: list[int | str] = [*shape]
             for axis, most in enumerate(shape):

@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from lowlite.errors import InputError
-from lowlite.files import descriptor_of, is_windows_device, write_outputs
+from lowlite.files import Content, descriptor_of, is_windows_device, write_outputs
 
 _STANDARD_OUTPUT = 1
 
@@ -26,7 +26,7 @@ def save(path: Path, content: bytes) -> None:
     save_all({path: content})
 
 
-def save_all(outputs: Mapping[Path, bytes]) -> None:
+def save_all(outputs: Mapping[Path, Content]) -> None:
     """All of a command's outputs, or none. If one takes standard output, the report moves away."""
     write_outputs(outputs)
     if _STANDARD_OUTPUT in map(descriptor_of, outputs):

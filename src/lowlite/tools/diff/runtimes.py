@@ -46,7 +46,8 @@ def lowlite_run(exact: bool) -> Run:
     def run(model: Model, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
         # Each of these models is made from the user's files, so its code may be cached on disk.
         content = FileContent(model.to_bytes())
-        return _invoke(lowlite.Interpreter(model_content=content, exact=exact), inputs)
+        # No compiled file has this model, whose inner tensors are now outputs.
+        return _invoke(lowlite.Interpreter(model_content=content, exact=exact, compiled=""), inputs)
 
     return run
 
