@@ -288,3 +288,15 @@ def test_few_outputs_put_pixels_in_the_lanes(isa, format, outputs, rng):
     layer = convolution(rng, format, (1, 9, 45, 8), outputs, (5, 9), strides=(1, 2), padding=2)
     assert algorithms(isa, *layer) == {"pixels in lanes"}
     check(isa, *layer, kind="product")
+
+
+@pytest.mark.parametrize(("width", "outputs", "groups"), [(5, 16, 1), (7, 11, 1), (7, 19, 19)])
+def test_long_functions_of_several_pixels_at_once(width, outputs, groups, rng):
+    """One feeds another, through a reshape and beside a term that varies along every axis."""
+    layer, x = convolution(rng, "float32", (2, 3, width, 19), outputs, groups=groups)
+
+    def chain(x, term):
+        y = ir.reshape(ir.tanh(layer(x)), term.shape)
+        return y * ir.logistic(y + ir.exp(term))
+
+    check("avx2", chain, x, random_array(rng, "float32", (6 * width, outputs)))
