@@ -8,7 +8,6 @@ from typer import Exit, Option
 
 from lowlite.cli.options import Json, ModelFile
 from lowlite.cli.terminal import (
-    percent,
     show_json,
     show_line,
     show_table,
@@ -16,14 +15,17 @@ from lowlite.cli.terminal import (
     some,
 )
 from lowlite.errors import InputError
-from lowlite.tools.reporting import Report, counted
+from lowlite.tools.reporting import Report, counted, percent
 
 ROWS = 12  # of a table; --json and --html have them all
 HEADINGS = {
-    "refusal": "Why nodes stay on the CPU",
-    "warning": "Accepted, but will fail or give wrong results",
+    "failure": "Why the whole delegate fails",
+    "refusal": "Why nodes stay on the CPU, most costly first",
+    "symptom": "Left on the CPU as a result",
+    "warning": "Accepted, but will fail or give wrong results if delegated",
     "note": "Depends on the device",
 }
+WITHOUT_FALLBACK = {"failure": "Why it fails", "refusal": "Why it cannot run"}
 
 
 def check(
@@ -93,32 +95,54 @@ def show(report: Report) -> None:
     if "targets" in report:
         _show_comparison(report["targets"])
         return
-    if report["falls_back"]:
-        _show_placement(report)
-    else:
-        _show_whether_it_runs(report)
-    nodes = report["nodes"]
-    total = sum(node["multiply_adds"] for node in nodes)
-    headings = HEADINGS if report["falls_back"] else HEADINGS | {"refusal": "Why it cannot run"}
-    for kind, heading in headings.items():
-        if causes := [cause for cause in report["causes"] if cause["kind"] == kind]:
+    _show_summary(report)
+    if report["fix"]:
+        _show_prospect(report)
+    for section, heading in _headings(report).items():
+        if causes := [cause for cause in report["causes"] if _section(cause) == section]:
             show_line()
             show_line(f"{heading}:", "bold")
             for cause in causes[:ROWS]:
-                _show_cause(cause, nodes, total)
+                _show_cause(cause, report)
             _show_rest(causes, "cause")
+    if report["falls_back"] and not report["fails"]:
+        _show_partitions(report["partitions"], _total(report))
     if report["resolver"]:
         _show_resolver(report["resolver"])
 
 
-def _show_whether_it_runs(report: Report) -> None:
-    nodes = counted(len(report["nodes"]), "node")
-    if refused := sum(not node["accepted"] for node in report["nodes"]):
+def _headings(report: Report) -> dict[str, str]:
+    return HEADINGS if report["falls_back"] else HEADINGS | WITHOUT_FALLBACK
+
+
+def _section(cause: Report) -> str:
+    return "failure" if cause["fails"] else "symptom" if cause["symptom"] else str(cause["kind"])
+
+
+def _show_summary(report: Report) -> None:
+    target, nodes = report["target"], counted(len(report["nodes"]), "node")
+    share = f"{percent(report['share'])} of the {_unit(report)}"
+    if report["falls_back"] and report["fails"]:
+        show_line(f"{target} will fail on this model, and run none of it", "bold")
+    elif report["falls_back"]:
+        partitions = report["partitions"]
+        crossing = f"; {size(_crossing(report))} copied in and out" if partitions else ""
+        show_line(f"{target} takes {share}", "bold")
         show_line(
-            f"{report['target']} cannot run the model: it refuses {refused} of {nodes}", "bold"
+            f"{_delegated(report)} of {nodes} in {counted(len(partitions), 'partition')}{crossing}"
         )
+    elif refused := sum(not node["accepted"] for node in report["nodes"]):
+        show_line(f"{target} cannot run the model: it refuses {refused} of {nodes}", "bold")
+    elif report["fails"]:
+        show_line(f"{target} cannot run the model: it accepts {nodes}, and then fails", "bold")
     else:
-        show_line(f"{report['target']} can run the model: it accepts {nodes}", "bold")
+        show_line(f"{target} can run the model: it accepts {nodes}", "bold")
+
+
+def _show_prospect(report: Report) -> None:
+    show_line()
+    show_line(f"Next step: {report['fix']['text']}", "bold")
+    show_line(f"    {report['fix']['command']}")
 
 
 def _show_resolver(calls: list[str]) -> None:
@@ -127,17 +151,6 @@ def _show_resolver(calls: list[str]) -> None:
     show_line(f"static tflite::MicroMutableOpResolver<{len(calls)}> resolver;")
     for call in calls:
         show_line(f"resolver.{call};")
-
-
-def _show_placement(report: Report) -> None:
-    nodes, partitions = report["nodes"], report["partitions"]
-    show_line(f"{report['target']} takes {percent(report['share'])} of the {_unit(report)}", "bold")
-    crossing = f"; {size(_crossing(report))} copied in and out" if partitions else ""
-    show_line(
-        f"{_delegated(report)} of {counted(len(nodes), 'node')} in "
-        f"{counted(len(partitions), 'partition')}{crossing}"
-    )
-    _show_partitions(partitions, sum(node["multiply_adds"] for node in nodes))
 
 
 def _show_partitions(partitions: list[Report], total: int) -> None:
@@ -158,15 +171,39 @@ def _show_partitions(partitions: list[Report], total: int) -> None:
     _show_rest(partitions, "partition")
 
 
-def _show_cause(cause: Report, nodes: list[Report], total: int) -> None:
-    affected = [nodes[place] for place in cause["nodes"]]
+def _show_cause(cause: Report, report: Report) -> None:
+    affected = [report["nodes"][place] for place in cause["nodes"]]
     places = [_place(node["subgraph"], node["index"]) for node in affected]
     noun, work = "nodes" if places[1:] else "node", cause["multiply_adds"]
-    share = f"; {percent(work / total)} of the multiply-adds" if work else ""
+    share = f"; {percent(work / _total(report))} of the multiply-adds" if work else ""
     show_line(f"- {cause['text'][0].upper()}{cause['text'][1:]}")
     show_line(f"    {operators_of(affected)} ({noun} {some(places, 5)}){share}", "dim")
-    if cause["example"]:
+    if cause["example"] and not cause["symptom"]:
         show_line(f"    in node {places[0]}, {cause['example']}", "dim")
+    if report["falls_back"] and (gain := _gain(cause, report)):
+        show_line(f"    {gain}")
+    result = (report["fix"] or {}).get("result")
+    rewritten = len(set(cause["nodes"]) & set(result["changed"])) if result else 0
+    if rewritten and not cause["symptom"]:
+        count = f"{rewritten} of these nodes" if rewritten < len(places) else f"the {noun}"
+        show_line(f"    `lowlite fix` rewrites {count}.")
+    if cause["advice"] and rewritten < len(places):
+        show_line(f"    {cause['advice']}")
+
+
+def _gain(cause: Report, report: Report) -> str:
+    frees, blocks = (percent(cause[name] / (_total(report) or 1)) for name in ("frees", "blocks"))
+    if cause["frees"] and cause["blocks"] > cause["frees"] and blocks != frees:
+        return (
+            f"Mending this frees {frees} of the multiply-adds, or {blocks} after the other causes."
+        )
+    if cause["frees"]:
+        return f"Mending this frees {frees} of the multiply-adds."
+    if cause["blocks"]:
+        return f"Mending this frees {blocks} of the multiply-adds, after the other causes."
+    if cause["partitions"] < len(report["partitions"]):
+        return f"Mending this leaves {counted(cause['partitions'], 'partition')}."
+    return ""
 
 
 def _show_rest(items: list[Report], noun: str) -> None:
@@ -181,7 +218,7 @@ def _show_comparison(reports: list[Report]) -> None:
     rows = [
         [
             report["target"],
-            percent(report["share"]) if _runs(report) else "cannot run",
+            _outcome(report),
             _delegated(report),
             len(report["partitions"]),
             size(_crossing(report)),
@@ -194,12 +231,18 @@ def _show_comparison(reports: list[Report]) -> None:
     show_line("Add --target NAME for the reasons.")
 
 
-def _runs(report: Report) -> bool:
-    return report["falls_back"] or all(node["accepted"] for node in report["nodes"])
+def _outcome(report: Report) -> str:
+    if not (report["falls_back"] or all(node["accepted"] for node in report["nodes"])):
+        return "cannot run"
+    return "fails" if report["fails"] else percent(report["share"])
+
+
+def _total(report: Report) -> int:
+    return sum(node["multiply_adds"] for node in report["nodes"])
 
 
 def _unit(report: Report) -> str:
-    return "multiply-adds" if any(node["multiply_adds"] for node in report["nodes"]) else "nodes"
+    return "multiply-adds" if _total(report) else "nodes"
 
 
 def _delegated(report: Report) -> int:

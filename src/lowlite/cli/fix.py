@@ -7,13 +7,12 @@ from typer import Option
 from lowlite.cli.check import ROWS, operators_of
 from lowlite.cli.options import Json, ModelFile, NewModelFile
 from lowlite.cli.terminal import (
-    percent,
     show_json,
     show_line,
     show_table,
     some,
 )
-from lowlite.tools.reporting import Report, counted
+from lowlite.tools.reporting import Report, counted, percent
 
 
 def fix(

@@ -43,11 +43,6 @@ def show_table(
         print("", *(line.rstrip() for line in capture.get().splitlines()), sep="\n")
 
 
-def percent(share: float) -> str:
-    """Only none is 0% and only all is 100%."""
-    return f"{share:.0%}" if share in (0, 1) else f"{min(max(share, 0.001), 0.999):.1%}"
-
-
 def some(items: list[str], most: int) -> str:
     return ", ".join(items[:most] + ["..."] * (len(items) > most))
 

@@ -13,6 +13,11 @@ from lowlite.errors import InputError
 from lowlite.model import Tensor
 from lowlite.model.format.schema import ENUMS
 
+_VERSIONS = (
+    "A converter gives every node of an operator the highest version that any of them needs. "
+    "Look for one with unusual types or a high rank."
+)
+
 
 def _needs(test: Test, what: str, **limits: object) -> Rule:
     return Rule(test, "refusal", f"Needs {what}.".replace("{", "{{").replace("}", "}}"), limits)
@@ -206,7 +211,8 @@ def constant(*positions: int) -> Rule:
 
 
 def rank(most: int) -> Rule:
-    return _needs(_rank, f"inputs and outputs of rank at most {most}", most=most)
+    advice = "Merge axes that stay next to each other, and drop those of size 1."
+    return _needs(_rank, f"inputs and outputs of rank at most {most}", most=most).advising(advice)
 
 
 def option(name: str, *allowed: object) -> Rule:
@@ -215,10 +221,15 @@ def option(name: str, *allowed: object) -> Rule:
 
 def activation(allowed: Names) -> Rule:
     members = _members("ActivationFunctionType", allowed)
-    return _needs(_activation, f"the fused activation to be {either(members)}", allowed=members)
+    advice = "Apply the activation in a node of its own, or train with one that can be fused."
+    return _needs(
+        _activation, f"the fused activation to be {either(members)}", allowed=members
+    ).advising(advice)
 
 
 def version(most: int, least: int = 0) -> Rule:
     """Of the number stored in the file, which is what a delegate sees."""
     span = most if least == most else f"{least} to {most}" if least > 1 else f"at most {most}"
-    return _needs(_version, f"the operator version to be {span}", least=least, most=most)
+    return _needs(_version, f"the operator version to be {span}", least=least, most=most).advising(
+        _VERSIONS
+    )

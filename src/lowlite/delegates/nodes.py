@@ -26,8 +26,9 @@ class Finding:
     kind: Kind
     cause: str
     found: str = ""
-    evicts: bool = False
     fails: bool = False
+    is_symptom: bool = False
+    advice: str = ""
 
     def __str__(self) -> str:
         joint = ", but " if self.kind == "refusal" or self.fails else "; "
@@ -97,7 +98,7 @@ class Node:
     def violations(self) -> tuple[Finding, ...]:
         title = self.graph.target.title
         found, failure = self._apply("refusal")
-        if self._own_rules is None:
+        if not self.is_supported:
             return (Finding("refusal", f"{self.name} is not supported on {title}"), *found)
         if failure and not found:
             return (Finding("refusal", f"{title} needs a well-formed node", failure),)
@@ -114,8 +115,9 @@ class Node:
         return any(finding.kind == "warning" for finding in self.remarks)
 
     @property
-    def eviction(self) -> Finding | None:
-        return next((finding for finding in self.remarks if finding.evicts), None)
+    def is_supported(self) -> bool:
+        """Whether the target takes any node of this operator."""
+        return self._own_rules is not None
 
     @property
     def _own_rules(self) -> list[Rule] | None:
@@ -143,7 +145,9 @@ class Node:
                 raise InputError(f"{name} fails at {self.op} with {error!r}.") from error
             if found:
                 cause, actual = rule.cause(target.title), ", ".join(dict.fromkeys(found))
-                findings.append(Finding(kind, cause, actual, rule.evicts, rule.fails))
+                findings.append(
+                    Finding(kind, cause, actual, rule.fails, rule.is_symptom, rule.advice)
+                )
         return tuple(dict.fromkeys(findings)), failure
 
 

@@ -1,11 +1,17 @@
 """From verdicts to partitions: the limits under which an accepted node still stays on the CPU."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field, replace
 
 from lowlite.delegates.nodes import Finding, GraphView, quoted
 from lowlite.delegates.subsets import Edges, claimed_subsets
 from lowlite.model import Operator
+
+_UNORDERED = Finding(
+    "refusal",
+    "LiteRT cannot order this subgraph's nodes, so every delegate fails",
+    advice="The file is damaged. Convert the model again.",
+)
 
 
 @dataclass
@@ -15,21 +21,18 @@ class Split:
     left: dict[int, Finding] = field(default_factory=dict)  # why an accepted node is in no subset
 
     def leave(self, indices: Iterable[int], cause: str, found: str = "") -> None:
-        self.left |= dict.fromkeys(indices, Finding("refusal", cause, found))
+        self.left |= dict.fromkeys(indices, Finding("refusal", cause, found, is_symptom=True))
 
 
-def split_graph(graph: GraphView, edges: Edges) -> Split:
+def split_graph(graph: GraphView, edges: Edges, mended: Collection[int] = ()) -> Split:
+    """`mended` has nodes to treat as accepted. If one already is, so are its graph's shapes."""
     target = graph.target
     split = Split([node.operator for node in graph.nodes])
     accepted = {node.index for node in graph.nodes if node.accepted}
-    if target.static_only and graph.allocations.dynamic:
-        split.leave(accepted, _dynamic_cause(graph))
+    if target.static_only and graph.allocations.dynamic and accepted.isdisjoint(mended):
+        split.left = dict.fromkeys(accepted, _dynamic(graph))
         return split
-
-    for node in graph.nodes:
-        if node.eviction:
-            split.leave([node.index], node.eviction.cause, node.eviction.found)
-            accepted.remove(node.index)
+    accepted.update(mended)
 
     weights = [node for node in graph.nodes if target.reads_float16 and node.widens_weights]
     candidates = accepted - {node.index for node in weights}
@@ -37,8 +40,8 @@ def split_graph(graph: GraphView, edges: Edges) -> Split:
         candidates, weights = set(range(len(graph.nodes))), []
     split.leave(
         accepted - candidates,
-        f"on {target.title}, float16 weights are read as stored, "
-        "and their DEQUANTIZE is delegated only with the whole subgraph",
+        f"{target.title} reads float16 weights as they are stored, "
+        "and takes their DEQUANTIZE only with the whole subgraph",
     )
 
     def grouped(claimed: set[int]) -> list[list[int]] | None:
@@ -48,7 +51,7 @@ def split_graph(graph: GraphView, edges: Edges) -> Split:
 
     preview = grouped(candidates)
     if preview is None:
-        split.leave(accepted, "LiteRT cannot order this subgraph's nodes, so every delegate fails")
+        split.left = dict.fromkeys(accepted, _UNORDERED)
         return split
     split.leave(candidates.difference(*preview), "the compiler removed the node")
     kept = _keep_largest(graph, preview, split)
@@ -77,10 +80,12 @@ def _keep_largest(graph: GraphView, preview: list[list[int]], split: Split) -> s
     return kept
 
 
-def _dynamic_cause(graph: GraphView) -> str:
+def _dynamic(graph: GraphView) -> Finding:
     tensor, (index, reason) = next(iter(graph.allocations.dynamic.items()))
     place = f" of subgraph {graph.number}" if graph.number else ""
-    return (
-        f"on {graph.target.title}, one dynamic tensor refuses the whole subgraph, and node {index}"
-        f"{place} ({graph.nodes[index].name}) makes {quoted(tensor)} dynamic: {reason}"
+    origin = f"node {index}{place} ({graph.nodes[index].name})"
+    return Finding(
+        "refusal",
+        f"{graph.target.title} needs every tensor of a subgraph to have a static shape",
+        f"{origin} makes {quoted(tensor)} dynamic ({reason})",
     )

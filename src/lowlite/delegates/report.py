@@ -1,15 +1,16 @@
 """What a target will do with a model."""
 
 from collections import defaultdict
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field, replace
 from graphlib import TopologicalSorter
 from typing import Any
 
+from lowlite.delegates.causes import Case, Cause, Outcome, root_causes
 from lowlite.delegates.compiled import against_foreign_code, compiled_target
 from lowlite.delegates.costs import multiply_adds, stored_bytes
 from lowlite.delegates.dynamic import Allocator
-from lowlite.delegates.nodes import Finding, GraphView
+from lowlite.delegates.nodes import Finding, GraphView, Node
 from lowlite.delegates.partitioning import split_graph
 from lowlite.delegates.rules import Kind, Names, Target, names
 from lowlite.delegates.subsets import borders
@@ -46,22 +47,12 @@ class Partition:
 
 
 @dataclass(frozen=True)
-class Cause:
-    """One rule or limit, and the nodes that fall under it."""
-
-    kind: Kind
-    text: str
-    example: str  # what was found in the first node
-    nodes: tuple[int, ...]  # indices into the report's
-    multiply_adds: int
-
-
-@dataclass(frozen=True)
 class Report:
     target: str
     share: float  # of the multiply-adds that are delegated; of the nodes in a model without any
+    fails: bool  # the delegate as a whole, so that in fact it runs nothing
     partitions: tuple[Partition, ...] = field(repr=False)
-    causes: tuple[Cause, ...] = field(repr=False)  # costliest first
+    causes: tuple[Cause, ...] = field(repr=False)  # root causes first
     nodes: tuple[Verdict, ...] = field(repr=False)
     resolver: tuple[str, ...] = field(default=(), repr=False)  # the calls that register its kernels
 
@@ -87,13 +78,18 @@ def check(
     changes = {name: value for name, value in changes.items() if value is not None}
     model = load(model)
     if compiled is not None and target is None and not changes:
-        return _Checker(model, compiled_target(model, compiled)).report()
+        return _Checker(model, compiled_target(model, compiled)).explained()
     if compiled is not None or target is None:
         raise InputError("Give either a target, with any limits, or a compiled file alone.")
     found = find_target(target)
     found = found.derive(found.name, **changes)
     found.require(*against_foreign_code(model, found))
-    return _Checker(model, found).report()
+    return _Checker(model, found).explained()
+
+
+def placement(model: Model, target: Target) -> Report:
+    """A report without causes, which take most of the time, for comparing versions of a model."""
+    return _Checker(model, target).report()
 
 
 class _Checker:
@@ -103,11 +99,16 @@ class _Checker:
         self.graphs = [GraphView(model, n, target, allocator) for n in range(len(model.graphs))]
         self.verdicts: list[Verdict] = []
         self.partitions: list[Partition] = []
-        self.findings: defaultdict[tuple[Kind, str], dict[int, str]] = defaultdict(dict)
+        self.cases: dict[int, Case] = {}  # of the nodes that run, by their place in `verdicts`
+        self.edges = ordered_nodes(model)
+
+    def explained(self) -> Report:
+        report = self.report()
+        causes = root_causes(self.cases, self._foresee)
+        return replace(report, causes=causes, nodes=self._with_lost_subgraphs())
 
     def report(self) -> Report:
-        edges = ordered_nodes(self.model)
-        self.splits = [split_graph(graph, edges[graph.number]) for graph in self.graphs]
+        self.splits = [split_graph(graph, self.edges[graph.number]) for graph in self.graphs]
         self.work = [[multiply_adds(node) for node in graph.nodes] for graph in self.graphs]
         absorbed = self._absorb_callees()
         for graph in self.graphs:
@@ -116,8 +117,9 @@ class _Checker:
         return Report(
             self.target.name,
             _share(running),
+            bool(self._failing()),
             tuple(self.partitions),
-            self._causes(),
+            (),
             tuple(self.verdicts),
             self._resolver(),
         )
@@ -155,9 +157,9 @@ class _Checker:
         for node in graph.nodes:
             left = None if is_absorbed else split.left.get(node.index)
             findings = (*node.refusals, *filter(None, [left]), *node.remarks)
-            for finding in () if is_absorbed else findings:
-                if not (finding.evicts and left and left.cause == finding.cause):
-                    self.findings[finding.kind, finding.cause][len(self.verdicts)] = finding.found
+            if not is_absorbed:
+                is_built = node.index in places or self.target.reads_refused
+                self.cases[len(self.verdicts)] = Case(node, findings, work[node.index], is_built)
             self.verdicts.append(
                 Verdict(
                     graph.number,
@@ -198,18 +200,38 @@ class _Checker:
             )
         return places
 
-    def _causes(self) -> tuple[Cause, ...]:
-        causes = [
-            Cause(
-                kind,
-                text,
-                next(iter(found.values())),
-                tuple(found),
-                sum(self.verdicts[place].multiply_adds for place in found),
-            )
-            for (kind, text), found in self.findings.items()
-        ]
-        return tuple(sorted(causes, key=lambda cause: (-cause.multiply_adds, -len(cause.nodes))))
+    def _foresee(self, places: Collection[int]) -> Outcome:
+        mended = defaultdict(list)
+        for place in places:
+            mended[self.verdicts[place].subgraph].append(self.verdicts[place].index)
+        work = partitions = 0
+        for graph, split in zip(self.graphs, self.splits, strict=True):
+            indices = mended[graph.number]
+            if indices:
+                split = split_graph(graph, self.edges[graph.number], indices)
+            # A compiler's partitions may be read from its file, and so lack the mended nodes.
+            taken = set(indices if self.target.partitions else ()).union(*split.subsets)
+            work += sum(self.work[graph.number][index] for index in taken)
+            partitions += len(split.subsets)
+        return Outcome(work, partitions)
+
+    def _with_lost_subgraphs(self) -> tuple[Verdict, ...]:
+        """One delegate builds all the subgraphs, so each says that it is lost with another."""
+        verdicts, failing = list(self.verdicts), self._failing()
+        told = {node.graph.number for node in failing}
+        for place, verdict in enumerate(verdicts) if failing else ():
+            if verdict.partition is not None and verdict.subgraph not in told:
+                told.add(verdict.subgraph)
+                lost = (
+                    f"the whole delegate fails at node {failing[0].index} of subgraph "
+                    f"{failing[0].graph.number}, so this subgraph is not delegated either"
+                )
+                verdicts[place] = replace(verdict, warnings=(*verdict.warnings, lost))
+        return tuple(verdicts)
+
+    def _failing(self) -> list[Node]:
+        built = [case for case in self.cases.values() if case.is_built]
+        return [case.node for case in built if any(each.fails for each in case.findings)]
 
 
 def _texts(findings: Sequence[Finding], kind: Kind) -> tuple[str, ...]:

@@ -71,9 +71,10 @@ class Rule:
     kind: Kind
     template: str
     limits: Mapping[str, Any] = field(default_factory=dict)
-    evicts: bool = False  # a warning that the node is accepted, and then left on the CPU after all
     fails: bool = False  # a warning that the whole delegate fails if it is given the node
     releases: str = ""  # of the delegate, if the rule is known to hold only in those
+    is_symptom: bool = False  # a node is refused only because others are
+    advice: str = ""  # what to change in the source model, where that follows from the rule
 
     def __call__(self, **limits: Any) -> "Rule":
         return replace(self, limits={**self.limits, **limits})
@@ -96,6 +97,9 @@ class Rule:
     def failing(self) -> "Rule":
         """The same requirement, for a delegate that fails on it instead of refusing the node."""
         return replace(self, kind="warning", fails=True)
+
+    def advising(self, advice: str) -> "Rule":
+        return replace(self, advice=advice)
 
     def seen_in(self, releases: str) -> "Rule":
         return replace(self, releases=releases)
@@ -138,12 +142,16 @@ def _declarer(kind: Kind) -> Callable[[Test], Rule]:
 rule, warning, note = _declarer("refusal"), _declarer("warning"), _declarer("note")
 
 
+def symptom(test: Test) -> Rule:
+    return replace(rule(test), is_symptom=True)
+
+
+def advises(advice: str) -> Callable[[Rule], Rule]:
+    return lambda declared: declared.advising(advice)
+
+
 def failure(test: Test) -> Rule:
     return rule(test).failing
-
-
-def evicting(test: Test) -> Rule:
-    return replace(warning(test), evicts=True)
 
 
 @dataclass(eq=False)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 
 from lowlite.delegates import Target, check
 from lowlite.delegates.nodes import GraphView
-from lowlite.delegates.report import Report
+from lowlite.delegates.report import Report, placement
 from lowlite.errors import Error, InputError
 from lowlite.model import Model, Operator, editing, load
 from lowlite.model.calls import entry_graphs, live_graphs
@@ -55,6 +55,12 @@ class Result:
 
 
 Place = tuple[int, int]  # of a node in the original: its graph and its index
+
+
+@dataclass(frozen=True)
+class Preview:
+    report: Report  # without causes
+    changed: set[Place]
 
 
 @dataclass
@@ -229,8 +235,18 @@ def fix(
         for (number, index), reason in sorted(limits.unverifiable.items())
     )
     report = check(model, target)
-    left = obstacles(model, target, report, declined)
+    left = obstacles(model, report, declined)
     return Result(model, tuple(changes), before, report, tuple(differences), left, tuple(notes))
+
+
+def preview(model: Model, target: Target, engine: Engine, spared: Iterable[Place]) -> Preview:
+    """What `fix` is likely to achieve, from one unverified attempt that leaves some nodes alone."""
+    limits = _Limits(exact=False, unverifiable=dict.fromkeys(spared, ""))
+    judge, steps = Judge(target, model), _Steps(sizes.stored_batch(model))
+    attempt = _Attempt(model, judge, engine, steps, limits)
+    changed = {(change.subgraph, index) for change in attempt.changes for index in change.nodes}
+    editing.prune(attempt.model)
+    return Preview(placement(attempt.model, target), changed)
 
 
 def _fusions(model: Model) -> list[Change]:

@@ -6,10 +6,10 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from lowlite.delegates import Target, check
+from lowlite.delegates import Target
 from lowlite.delegates.costs import multiply_adds
 from lowlite.delegates.nodes import GraphView
-from lowlite.delegates.report import Report
+from lowlite.delegates.report import Report, placement
 from lowlite.model import Model, Operator, Tensor, editing
 from lowlite.model.calls import live_graphs
 from lowlite.rewrite.facts import Facts
@@ -31,7 +31,7 @@ class Score(NamedTuple):
 
 class Judge:
     def __init__(self, target: Target, original: Model) -> None:
-        self.target, report = target, check(original, target)
+        self.target, report = target, placement(original, target)
         self._work = sum(node.multiply_adds for node in report.nodes)
         self._faults = _faults(original, report)
 
@@ -39,7 +39,7 @@ class Judge:
         """Plainer forms may do more work, which does not count against a model that was all on the
         CPU anyway. And where the target takes nothing, having fewer nodes is no gain.
         """
-        report, running = report or check(model, self.target), live_graphs(model)
+        report, running = report or placement(model, self.target), live_graphs(model)
         nodes = [node for node in report.nodes if node.subgraph in running]
         left = [node for node in nodes if not node.delegated]
         faults = _faults(model, report)
@@ -111,7 +111,7 @@ class Trial:
         graphs = list(model.graphs)
         graphs[view.number] = dataclasses.replace(graph, operators=self.operators)
         changed = dataclasses.replace(model, graphs=graphs)
-        report = check(changed, judge.target)
+        report = placement(changed, judge.target)
         self.score = judge.score(changed, report)
         self._is_delegated = {
             tensor: node.delegated

@@ -40,7 +40,7 @@ def is_taken(node: Node) -> bool:
 
 def is_faulty(node: Node) -> bool:
     """Whether the target claims the node, and then fails or gets it wrong."""
-    return node.is_warned and not node.eviction
+    return node.is_warned
 
 
 class Search:

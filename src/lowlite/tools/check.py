@@ -12,6 +12,7 @@ from lowlite.errors import InputError
 from lowlite.model import load
 from lowlite.model.vendors import refuse_compiled
 from lowlite.tools.destinations import refuse_overwriting, save
+from lowlite.tools.prospect import prospect
 from lowlite.tools.reporting import Report
 
 
@@ -46,13 +47,16 @@ def check(
         found = delegates.check(model, each, **own)
         reports.append(
             {"target": each.name, "revision": each.revision, "verified": each.verified}
-            | {"falls_back": each.falls_back}
+            | {"falls_back": each.falls_back, "fix": None}
             | vars(found)
             | {
                 name: [vars(item) for item in getattr(found, name)]
                 for name in ("partitions", "causes", "nodes")
             }
         )
+    if target:
+        is_default = all(limit is None for limit in limits.values())
+        reports[0]["fix"] = prospect(path, model, target, targets[0], found) if is_default else None
     if page:
         refuse_overwriting("--html", page, [path, Path(target or path), compiled])
         save(page, render(path.name, model, reports).encode())

@@ -4,10 +4,10 @@ from pathlib import Path
 from typing import Any
 
 import lowlite
-from lowlite.delegates.report import Report as CheckReport
 from lowlite.model import content_of
 from lowlite.tools.check import chosen_target
 from lowlite.tools.destinations import refuse_overwriting, save
+from lowlite.tools.prospect import summary
 from lowlite.tools.reporting import Report
 from lowlite.tools.tensors import named_shape
 
@@ -22,8 +22,8 @@ def fix(path: Path, target: str, destination: Path, shapes: list[str], **options
     return {
         "target": result.report.target,
         "file": str(destination),
-        "before": _placement(result.before),
-        "after": _placement(result.report),
+        "before": summary(result.before),
+        "after": summary(result.report),
         "changes": [vars(change) for change in result.changes],
         "differences": [vars(difference) for difference in result.differences],
         "obstacles": [
@@ -37,15 +37,4 @@ def fix(path: Path, target: str, destination: Path, shapes: list[str], **options
             for obstacle in result.obstacles
         ],
         "notes": result.notes,
-    }
-
-
-def _placement(report: CheckReport) -> Report:
-    return {
-        "nodes": len(report.nodes),
-        "refused": sum(not node.accepted for node in report.nodes),
-        "warned": sum(bool(node.warnings) for node in report.nodes),
-        "delegated": sum(node.delegated for node in report.nodes),
-        "partitions": len(report.partitions),
-        "share": report.share,
     }

@@ -18,6 +18,11 @@ def counted(count: int, noun: str, plural: str = "") -> str:
     return f"{count} {noun if count == 1 else plural or noun + 's'}"
 
 
+def percent(share: float) -> str:
+    """Only none is 0% and only all is 100%."""
+    return f"{share:.0%}" if share in (0, 1) else f"{min(max(share, 0.001), 0.999):.1%}"
+
+
 def printable(text: str) -> str:
     """The text with whatever a terminal would act on, or cannot encode, written as an escape."""
     shown = "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)

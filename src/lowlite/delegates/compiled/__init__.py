@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from lowlite.delegates.compiled.matching import MismatchError, Placement, placements
 from lowlite.delegates.nodes import GraphView, Node
-from lowlite.delegates.rules import Rule, Target, rule
+from lowlite.delegates.rules import Rule, Target, advises, rule
 from lowlite.delegates.targets import TARGETS, find_target
 from lowlite.errors import InputError
 from lowlite.model import Model, ModelSource, load, vendors
@@ -31,6 +31,7 @@ def against_foreign_code(model: Model, target: Target) -> Iterator[Rule]:
         yield _not_compiled(compilation=str(compilation), original=compilation.original)
 
 
+@advises("Check the model that the compiler was given.")
 @rule
 def _not_compiled(node: Node, compilation: str, original: str) -> Iterator[str]:
     """Needs {original}."""
@@ -106,7 +107,8 @@ def _observations(
         for index, cause in _causes(graph, placement, compilation):
             causes.setdefault(cause, set()).add((number, index))
     for cause, places in causes.items():
-        yield _Observation(_is_among, "refusal", "{cause}", {"cause": cause, "places": places})
+        limits, follows = {"cause": cause, "places": places}, cause == _ONE_PARTITION
+        yield _Observation(_is_among, "refusal", "{cause}", limits, is_symptom=follows)
 
 
 def _is_among(node: Node, cause: str, places: set[tuple[int, int]]) -> Iterator[str]:

@@ -39,6 +39,7 @@ function replace(element, ...children) {
 }
 
 const counted = (count, noun) => `${count} ${noun}${count === 1 ? "" : "s"}`;
+const capital = (text) => text.replace(/^./, (first) => first.toUpperCase());
 const clipped = (text, most) => (text.length > most ? `${text.slice(0, most - 1)}…` : text);
 const scaled = (unit) => (amount) => {
   const power = Math.min(3, Math.floor(Math.log10(Math.max(1, amount.toPrecision(3))) / 3));
@@ -50,6 +51,10 @@ const percent = (share) =>
   share === 0 || share === 1
     ? `${100 * share}%`
     : `${Math.min(99.9, Math.max(0.1, 100 * share)).toFixed(1)}%`;
+
+const failure = (each) =>
+  !each.falls_back && each.nodes.some((node) => !node.accepted) ? "cannot run"
+    : each.fails ? "fails" : null;
 
 const verdictOf = (box) => report.nodes[box.place];
 const partitionColour = (number) => PARTITION_COLOURS[number % PARTITION_COLOURS.length];
@@ -64,12 +69,14 @@ function showReport(next) {
   report = next;
   const targets = data.reports.map((each) =>
     html("button", { "aria-pressed": each === report, click: () => showReport(each) },
-      each.target, data.reports.length > 1 && ` ${percent(each.share)}`));
+      each.target, data.reports.length > 1 && ` ${failure(each) ?? percent(each.share)}`));
   replace(page.targets, targets);
 
   const total = report.nodes.reduce((sum, node) => sum + node.multiply_adds, 0);
-  replace(page.headline, html("b", {}, percent(report.share)),
-    `of the ${total ? "multiply-adds" : "nodes"} delegated`);
+  replace(page.headline, failure(report)
+    ? [html("b", { class: "failure" }, capital(failure(report))), "so none of the model runs there"]
+    : [html("b", {}, percent(report.share)), `of the ${total ? "multiply-adds" : "nodes"} delegated`]);
+  page.bar.hidden = page.totals.hidden = Boolean(failure(report));
   replace(page.bar, report.partitions.map((partition, number) => {
     const share = partition.multiply_adds / total;
     const width = total ? share : partition.nodes.length / report.nodes.length;
@@ -81,10 +88,17 @@ function showReport(next) {
     counted(report.partitions.length, "partition"),
     bytes && html("div", {}, `${size(bytes)} cross their borders in each run`));
 
-  const causes = (kind) => report.causes.filter((cause) => cause.kind === kind).map(causeEntry);
+  replace(page.fix, report.fix && [capital(report.fix.text), html("code", {}, report.fix.command)]);
+  page.fix.hidden = !report.fix;
+
+  const section = (cause) => (cause.fails ? "failure" : cause.symptom ? "symptom" : cause.kind);
+  const causes = (name) =>
+    report.causes.filter((cause) => section(cause) === name).map((each) => causeEntry(each, total));
   const sections = {
-    "Why nodes stay on the CPU": causes("refusal"),
-    "Accepted, but will fail or be wrong": causes("warning"),
+    "Why the whole delegate fails": causes("failure"),
+    [report.falls_back ? "Root causes, most costly first" : "Why it cannot run"]: causes("refusal"),
+    "Left on the CPU as a result": causes("symptom"),
+    "Will fail or be wrong if delegated": causes("warning"),
     "Only the device can decide": causes("note"),
     Partitions: report.partitions.map(partitionEntry),
   };
@@ -93,16 +107,19 @@ function showReport(next) {
   draw();
 }
 
-function causeEntry(cause) {
+function causeEntry(cause, total) {
   const boxes = cause.nodes.map((place) => nodeBoxes[place]);
   const operators = [...new Set(boxes.map((box) => box.label))];
-  const isLimit = cause.kind === "refusal" && verdictOf(boxes[0]).accepted;
+  const gain = cause.frees || cause.blocks;
   return html("button",
-    { colour: COLOURS[isLimit ? "note" : cause.kind], click: () => chooseNext(boxes) },
-    cause.text.replace(/^./, (first) => first.toUpperCase()),
+    { colour: COLOURS[cause.symptom ? "note" : cause.kind], click: () => chooseNext(boxes) },
+    capital(cause.text),
+    gain && report.falls_back && html("strong", {}, `Mending this frees ${percent(gain / total)}`,
+      " of the multiply-adds", !cause.frees && ", after the other causes"),
     html("small", {}, counted(boxes.length, "node"),
       cause.multiply_adds && `, ${work(cause.multiply_adds)}`,
-      `: ${clipped(operators.join(", "), 70)}`));
+      `: ${clipped(operators.join(", "), 70)}`),
+    cause.advice && html("small", {}, cause.advice));
 }
 
 function partitionEntry(partition, number) {
@@ -163,8 +180,8 @@ function drawBox(box) {
   const verdict = verdictOf(box), y = box.row * ROW;
   const [name, type] = box.outputs[0] ?? ["", ""];
   const findings = verdict ? [...verdict.reasons, ...verdict.warnings] : [];
-  // What was found comes before the semicolon, and the rule after it.
-  const reason = findings[0]?.split("; ")[0].replace(/^\S+ is (not supported)/, "$1");
+  // What was found comes first, and the rule after it.
+  const reason = findings[0]?.split(/, but |; /)[0].replace(/^\S+ is (not supported)/, "$1");
   const label = verdict ? box.label : `${box.label} ${name}`;
   const lines = box.unpacks
     ? [svg("text", { x: box.x, y: y + 4, class: "caption" }, label)]

@@ -7,6 +7,8 @@ from lowlite.delegates.conditions import activation, option, stored_values
 from lowlite.delegates.nodes import Node
 from lowlite.delegates.rules import rule, warning
 
+KEEP_AN_AXIS = "Give scalars the shape [1], and reduce with keepdims=True."
+
 
 def padded_axes(node: Node) -> Iterator[tuple[int, int, tuple[int, int]]]:
     """Each axis of a padding operator, its extent and its two amounts, if those are constant."""

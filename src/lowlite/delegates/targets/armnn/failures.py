@@ -17,7 +17,7 @@ from lowlite.delegates.conditions import (
     stored_values,
 )
 from lowlite.delegates.nodes import Node
-from lowlite.delegates.rules import Rule, failure, warning
+from lowlite.delegates.rules import Rule, advises, failure, warning
 from lowlite.delegates.targets.armnn.padding import PADS
 from lowlite.delegates.targets.armnn.visitors import (
     COMPARISONS,
@@ -26,6 +26,7 @@ from lowlite.delegates.targets.armnn.visitors import (
     armnn,
     shape_of,
 )
+from lowlite.delegates.targets.shared import KEEP_AN_AXIS
 from lowlite.model import Tensor
 
 TESTED = "23.08"
@@ -42,6 +43,7 @@ def _scales(tensor: Tensor) -> list[float]:
     return tensor.quantization.scale.tolist() if tensor.quantization else []
 
 
+@advises(KEEP_AN_AXIS)
 @failure
 def no_scalar_results(node: Node) -> Iterator[str]:
     """Needs results of rank 1 or more."""
@@ -60,6 +62,7 @@ def no_empty_data(node: Node) -> Iterator[str]:
             yield f"{label} has shape {list(tensor.shape)}"
 
 
+@advises("Use int32 for plain integers.")
 @failure
 def integers_have_scales(node: Node) -> Iterator[str]:
     """Needs a scale for each int8, uint8 or int16 tensor that it computes with."""
@@ -86,6 +89,7 @@ def computed_data(node: Node, position: int) -> Iterator[str]:
         yield f"input {position} is constant"
 
 
+@advises("Reshape the input of lower rank, with axes of size 1 in front.")
 @failure
 def equal_ranks(node: Node) -> Iterator[str]:
     """Needs both inputs to have the same rank."""

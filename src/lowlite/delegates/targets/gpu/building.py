@@ -9,7 +9,7 @@ from collections.abc import Iterator
 
 from lowlite.delegates.conditions import activation, input_rank, option, stored_values
 from lowlite.delegates.nodes import Node
-from lowlite.delegates.rules import Target, failure, warning
+from lowlite.delegates.rules import Target, advises, failure, warning
 from lowlite.delegates.targets.gpu.compatibility import ACTIVATIONS, BINARY, COMPARISONS, RELUS
 from lowlite.delegates.targets.gpu.operands import (
     bhwc,
@@ -21,6 +21,7 @@ from lowlite.delegates.targets.gpu.operands import (
     not_fixed,
 )
 from lowlite.delegates.targets.mediapipe import TRANSPOSED_CONVOLUTION
+from lowlite.delegates.targets.shared import KEEP_AN_AXIS
 from lowlite.model import Tensor
 
 _BYTES = ("INT8", "UINT8")
@@ -30,6 +31,7 @@ def _scale_count(tensor: Tensor) -> int:
     return len(tensor.quantization.scale) if tensor.quantization else 0
 
 
+@advises(KEEP_AN_AXIS)
 @failure
 def no_scalars(node: Node) -> Iterator[str]:
     """Needs computed tensors of rank 1 or more."""
@@ -38,6 +40,7 @@ def no_scalars(node: Node) -> Iterator[str]:
             yield f"{label} has rank 0"
 
 
+@advises("Quantize activations with one scale for each tensor.")
 @failure
 def one_scale(node: Node) -> Iterator[str]:
     """Needs one scale for each computed int8 or uint8 tensor."""
@@ -54,6 +57,7 @@ def no_variables(node: Node) -> Iterator[str]:
             yield f"{label} is a variable"
 
 
+@advises("Convert the model with float16 or int8 weights.")
 @failure
 def readable(node: Node, positions: tuple[int, ...]) -> Iterator[str]:
     """Needs weights and constant operands to be float32, float16, or dense and quantized int8 or
@@ -68,6 +72,7 @@ def readable(node: Node, positions: tuple[int, ...]) -> Iterator[str]:
             yield f"{label} is {name} with no scale for the tensor or its channels"
 
 
+@advises("Reshape the operands so that the constant has that rank, and the result back.")
 @failure
 def constant_rank(node: Node, positions: tuple[int, ...], rank: int) -> Iterator[str]:
     """Needs a constant operand to have rank {rank}."""

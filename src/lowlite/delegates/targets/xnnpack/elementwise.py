@@ -14,7 +14,7 @@ from lowlite.delegates.conditions import (
     selected,
 )
 from lowlite.delegates.nodes import Node
-from lowlite.delegates.rules import Target, rule
+from lowlite.delegates.rules import Target, rule, symptom
 from lowlite.delegates.targets.xnnpack.tensors import (
     ANY,
     BYTES,
@@ -124,9 +124,9 @@ def densifies(node: Node) -> Iterator[str]:
         yield f"input 0 is {form} {source.type.lower()} and output 0 is {node.output.type.lower()}"
 
 
-@rule
+@symptom
 def unpacks_for_the_delegate(node: Node) -> Iterator[str]:
-    """Weights are unpacked only if every node that reads them is accepted."""
+    """Needs every node that reads unpacked weights to be accepted."""
     if unpacks(node):
         for reader in node.graph.consumers(node.output):
             if not unpacks(reader) and not reader.accepted:

@@ -1,0 +1,197 @@
+"""Facts about a whole model that explain many refusals at once, such as that it is in float."""
+
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+
+from lowlite.delegates.costs import multiply_adds
+from lowlite.delegates.nodes import Finding, GraphView, Node
+from lowlite.delegates.rules import Target, either
+from lowlite.model import Builder, Tensor
+from lowlite.model.versions import lowest_version
+
+HYBRID = "hybrid"
+# The ways to convert a model, each with the types of a layer's data, weights and bias.
+_SCHEMES = {
+    "int8": ("INT8", "INT8", "INT32"),
+    "float32": ("FLOAT32", "FLOAT32", "FLOAT32"),
+    "uint8": ("UINT8", "UINT8", "INT32"),
+    "int16": ("INT16", "INT8", "INT64"),
+    HYBRID: ("FLOAT32", "INT8", "FLOAT32"),
+}
+_MODELS = {
+    "int8": "an int8 model",
+    "float32": "a float model",
+    "uint8": "a uint8 model",
+    "int16": "a 16x8 model, with int16 activations",
+}
+_LAYERS = ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED")
+_CONVERSIONS = ("QUANTIZE", "DEQUANTIZE")
+_DETECTION = "CUSTOM:TFLite_Detection_PostProcess"
+
+_QUANTIZE = (
+    "Quantize the model to int8: with AI Edge Quantizer (the package ai-edge-quantizer), or with "
+    "tf.lite.TFLiteConverter and a representative_dataset."
+)
+_CONVERT = (
+    "Convert the source model again, to {usable}. tf.lite.TFLiteConverter gives float32 with no "
+    "optimizations, and int8 with Optimize.DEFAULT and a representative_dataset."
+)
+
+
+class Diagnosis:
+    def __init__(self, nodes: Sequence[Node]) -> None:
+        """`nodes` are those of all the graphs that run."""
+        self._nodes = nodes
+        self._probes: dict[tuple[str, str], bool] = {}
+
+    def sole_reason(self, node: Node) -> Finding | None:
+        """What makes the other refusals of the node beside the point, if anything does."""
+        if not node.is_supported and node.op not in _CONVERSIONS:
+            return node.refusals[0]
+        schemes = [each for each in _schemes(node) if not self._runs(node, each)]
+        if schemes and self._usable:
+            return self._wrong_scheme(node, schemes[0])
+        return None if node.is_supported else node.refusals[0]
+
+    def is_before_the_layers(self, node: Node) -> bool:
+        return node.graph.number == 0 and bool(self._layers) and node not in self._downstream
+
+    def is_after_the_layers(self, node: Node) -> bool:
+        return node.graph.number == 0 and bool(self._layers) and node not in self._upstream
+
+    def is_post_processing(self, node: Node) -> bool:
+        return bool(self._suppressions) and (is_suppression(node) or self.is_after_the_layers(node))
+
+    @cached_property
+    def post_processing(self) -> Finding:
+        cause = f"{self._target.title} cannot run all of the detector's post-processing"
+        return Finding("refusal", cause, advice=leave_post_processing(self._suppressions[0]))
+
+    def _wrong_scheme(self, node: Node, scheme: str) -> Finding:
+        usable = either(self._usable)
+        mend = _CONVERT.format(usable=usable)
+        if scheme == HYBRID:
+            fact = "the model has float activations and quantized weights"
+            mend = f"That is dynamic-range quantization. {mend}"
+        elif self._is_all(scheme):
+            fact = f"this is {_MODELS[scheme]}"
+            mend = _QUANTIZE if scheme == "float32" and "int8" in self._usable else mend
+        elif _converts_an_end(node):
+            fact = f"the model has {scheme} inputs or outputs"
+            mend = (
+                "Leave these conversions to the CPU, or convert again with inference_input_type "
+                f"and inference_output_type set to tf.{self._usable[0]}."
+            )
+        else:
+            fact = f"part of the model is {scheme}"
+            if scheme == "float32":
+                mend = (
+                    "The converter left this part in float. Convert again with supported_ops set "
+                    "to TFLITE_BUILTINS_INT8, which names any operator that it cannot quantize."
+                )
+        return Finding("refusal", f"{fact}, but {self._target.title} needs {usable}", advice=mend)
+
+    def _is_all(self, scheme: str) -> bool:
+        """Whether the model does its work in that scheme."""
+        return scheme in self._working_schemes and self._working_schemes.isdisjoint(self._usable)
+
+    def _runs(self, node: Node, scheme: str) -> bool:
+        """Whether the target takes any node of this kind in the scheme."""
+        probes = _LAYERS if node.op in _LAYERS else (*_LAYERS, "ADD")
+        return any(self._probe(op, scheme) for op in probes)
+
+    def _probe(self, op: str, scheme: str) -> bool:
+        if (op, scheme) not in self._probes:
+            self._probes[op, scheme] = _takes(self._target, op, scheme)
+        return self._probes[op, scheme]
+
+    @property
+    def _target(self) -> Target:
+        return self._nodes[0].graph.target
+
+    @cached_property
+    def _usable(self) -> list[str]:
+        """Of the schemes that converters produce today."""
+        probes = (*_LAYERS, "ADD")
+        return [each for each in ("int8", "float32") if any(self._probe(p, each) for p in probes)]
+
+    @cached_property
+    def _working_schemes(self) -> set[str]:
+        working = self._layers or [node for node in self._nodes if node.op not in _CONVERSIONS]
+        return {scheme for node in working for scheme in _schemes(node)}
+
+    @cached_property
+    def _layers(self) -> list[Node]:
+        """The nodes with multiply-adds. A call may have some."""
+        return [node for node in self._nodes if multiply_adds(node) or node.operator.subgraphs]
+
+    @cached_property
+    def _suppressions(self) -> list[Node]:
+        return list(filter(is_suppression, self._nodes))
+
+    @cached_property
+    def _downstream(self) -> set[Node]:
+        found = set(self._layers)
+        for node in self._nodes:
+            if any(node.graph.producer(x) in found for x in node.inputs):
+                found.add(node)
+        return found
+
+    @cached_property
+    def _upstream(self) -> set[Node]:
+        found = set(self._layers)
+        for node in reversed(self._nodes):
+            if any(not found.isdisjoint(node.graph.consumers(x)) for x in node.outputs):
+                found.add(node)
+        return found
+
+
+def is_suppression(node: Node) -> bool:
+    return node.name == _DETECTION or node.op.startswith("NON_MAX_SUPPRESSION")
+
+
+def leave_post_processing(suppression: Node) -> str:
+    if suppression.name == _DETECTION:
+        return "Leave post-processing to the CPU, or cut it off with `lowlite nms strip`."
+    return "Leave post-processing to the CPU, or export the model without it."
+
+
+def _schemes(node: Node) -> list[str]:
+    """Those that the node's data belongs to."""
+    x, weights = node.input(0), node.input(1)
+    data = [tensor.type.lower() for tensor in (*node.outputs[:1], x) if tensor]
+    found = [scheme for scheme in data if scheme in _SCHEMES]
+    has_integer_weights = node.op in _LAYERS and weights and "INT" in weights.type
+    return [*found, HYBRID] if "float32" in found and has_integer_weights else found
+
+
+def _converts_an_end(node: Node) -> bool:
+    is_first = node.input(0) in node.graph.inputs
+    is_last = any(tensor in node.graph.outputs for tensor in node.outputs)
+    return node.op in _CONVERSIONS and (is_first or is_last)
+
+
+def _takes(target: Target, op: str, scheme: str) -> bool:
+    """Whether the target accepts the plainest node of this operator in the scheme."""
+    b, (data, weights, bias) = Builder(), _SCHEMES[scheme]
+
+    def scale(dtype: str) -> float | None:
+        return None if dtype == "FLOAT32" else 1.0
+
+    def stored(shape: tuple[int, ...], dtype: str) -> Tensor:
+        return b.constant(np.ones(shape), dtype, scale=scale(dtype))
+
+    filters = {
+        "CONV_2D": (4, 1, 1, 4),
+        "DEPTHWISE_CONV_2D": (1, 1, 1, 4),
+        "FULLY_CONNECTED": (4, 4),
+    }
+    shape = (1, 4) if op == "FULLY_CONNECTED" else (1, 2, 2, 4)
+    x, y = b.input(shape, data, scale=scale(data)), b.tensor(shape, data, scale=scale(data))
+    others = [stored(filters[op], weights), stored((4,), bias)] if op in filters else [x]
+    model = b.build(b.op(op, [x, *others], y))
+    [operator] = model.graphs[0].operators
+    operator.version = lowest_version(operator)
+    return not GraphView(model, 0, target).nodes[0].violations
