@@ -179,7 +179,10 @@ def _show_cause(cause: Report, report: Report) -> None:
     show_line(f"- {cause['text'][0].upper()}{cause['text'][1:]}")
     show_line(f"    {operators_of(affected)} ({noun} {some(places, 5)}){share}", "dim")
     if cause["example"] and not cause["symptom"]:
-        show_line(f"    in node {places[0]}, {cause['example']}", "dim")
+        # What refuses accepted nodes lies elsewhere in their graph.
+        is_elsewhere = cause["kind"] == "refusal" and any(node["accepted"] for node in affected)
+        start = "" if is_elsewhere else f"in node {places[0]}, "
+        show_line(f"    {start}{cause['example']}", "dim")
     if report["falls_back"] and (gain := _gain(cause, report)):
         show_line(f"    {gain}")
     result = (report["fix"] or {}).get("result")

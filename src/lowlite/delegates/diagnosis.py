@@ -6,7 +6,9 @@ from functools import cached_property
 import numpy as np
 
 from lowlite.delegates.costs import multiply_adds
+from lowlite.delegates.dynamic import is_resizable
 from lowlite.delegates.nodes import Finding, GraphView, Node
+from lowlite.delegates.partitioning import dynamic_shapes
 from lowlite.delegates.rules import Target, either
 from lowlite.model import Builder, Tensor
 from lowlite.model.versions import lowest_version
@@ -30,6 +32,7 @@ _LAYERS = ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED")
 _CONVERSIONS = ("QUANTIZE", "DEQUANTIZE")
 _DETECTION = "CUSTOM:TFLite_Detection_PostProcess"
 
+FIX_SHAPES = "Fix the input shapes, with `lowlite fix --shape NAME=SIZES` or when converting."
 _QUANTIZE = (
     "Quantize the model to int8: with AI Edge Quantizer (the package ai-edge-quantizer), or with "
     "tf.lite.TFLiteConverter and a representative_dataset."
@@ -48,12 +51,29 @@ class Diagnosis:
 
     def sole_reason(self, node: Node) -> Finding | None:
         """What makes the other refusals of the node beside the point, if anything does."""
+        graph = node.graph
+        tensors = (*node.inputs, *node.outputs)
+        is_sizing = node in self._sizing or (
+            node.is_supported and any(graph.producer(x) in self._sizing for x in node.inputs)
+        )
+        is_dynamic = node.is_supported and any(map(graph.is_dynamic, tensors))
+        if graph.target.static_only and graph.allocations.dynamic and (is_sizing or is_dynamic):
+            return dynamic_shapes(graph)
+        if is_sizing and self.has_open_sizes:
+            cause = (
+                f"the model computes shapes as it runs, but {graph.target.title} needs constants"
+            )
+            return Finding("refusal", cause, advice=FIX_SHAPES)
         if not node.is_supported and node.op not in _CONVERSIONS:
             return node.refusals[0]
         schemes = [each for each in _schemes(node) if not self._runs(node, each)]
         if schemes and self._usable:
             return self._wrong_scheme(node, schemes[0])
         return None if node.is_supported else node.refusals[0]
+
+    @cached_property
+    def has_open_sizes(self) -> bool:
+        return any(map(is_resizable, self._nodes[0].graph.model.graphs[0].inputs))
 
     def is_before_the_layers(self, node: Node) -> bool:
         return node.graph.number == 0 and bool(self._layers) and node not in self._downstream
@@ -126,6 +146,16 @@ class Diagnosis:
     def _layers(self) -> list[Node]:
         """The nodes with multiply-adds. A call may have some."""
         return [node for node in self._nodes if multiply_adds(node) or node.operator.subgraphs]
+
+    @cached_property
+    def _sizing(self) -> set[Node]:
+        """The nodes that compute from shapes and constants alone."""
+        found: set[Node] = set()
+        for node in self._nodes:
+            sources = {node.graph.producer(x) for x in node.inputs if x and not x.is_constant}
+            if node.op == "SHAPE" or (sources and sources <= found):
+                found.add(node)
+        return found
 
     @cached_property
     def _suppressions(self) -> list[Node]:

@@ -30,7 +30,7 @@ def split_graph(graph: GraphView, edges: Edges, mended: Collection[int] = ()) ->
     split = Split([node.operator for node in graph.nodes])
     accepted = {node.index for node in graph.nodes if node.accepted}
     if target.static_only and graph.allocations.dynamic and accepted.isdisjoint(mended):
-        split.left = dict.fromkeys(accepted, _dynamic(graph))
+        split.left = dict.fromkeys(accepted, dynamic_shapes(graph))
         return split
     accepted.update(mended)
 
@@ -80,7 +80,7 @@ def _keep_largest(graph: GraphView, preview: list[list[int]], split: Split) -> s
     return kept
 
 
-def _dynamic(graph: GraphView) -> Finding:
+def dynamic_shapes(graph: GraphView) -> Finding:
     tensor, (index, reason) = next(iter(graph.allocations.dynamic.items()))
     place = f" of subgraph {graph.number}" if graph.number else ""
     origin = f"node {index}{place} ({graph.nodes[index].name})"
