@@ -1,3 +1,4 @@
+import shlex
 from pathlib import Path
 
 import numpy as np
@@ -44,16 +45,56 @@ def test_the_summary_leads_with_the_share_and_the_costliest_cause(command):
         "npu takes 25.0% of the multiply-adds",
         "1 of 4 nodes in 1 partition; 24 B copied in and out",
         "",
-        "Partition  Nodes  Multiply-adds   In   Out  First node",
-        "        0      1          25.0%  8 B  16 B           2",
-        "",
-        "Why nodes stay on the CPU:",
+        "Why nodes stay on the CPU, most costly first:",
         "- Npu needs at most 4 units",
         "    1 FULLY_CONNECTED (node 3); 75.0% of the multiply-adds",
         "    in node 3, it has 6",
+        "    Mending this frees 75.0% of the multiply-adds.",
+        "    Flatten the input to [rows, depth] first. Use a bias, and constant dense weights in "
+        "the activations' type.",
         "- CUSTOM:[red]\\x1b[2J is not supported on npu",
         "    2 CUSTOM (nodes 0, 1)",
+        "    This precedes the first layer. Leave it to the CPU, or start the model after it.",
+        "",
+        "Partition  Nodes  Multiply-adds   In   Out  First node",
+        "        0      1          25.0%  8 B  16 B           2",
     ]
+
+
+def layers(between):
+    b = lowlite.Builder()
+    weights = np.ones((4, 4), "float32")
+    x = b.op("FULLY_CONNECTED", [b.input((1, 4)), weights], b.tensor((1, 4)))
+    b.build(b.op("FULLY_CONNECTED", [between(b, x), weights], b.tensor((1, 4)))).save(
+        "my net.tflite"
+    )
+    return "my net.tflite"
+
+
+def test_the_command_for_fix_gains_what_was_promised(command):
+    model = layers(lambda b, x: b.op("ADD", [x, x], b.tensor((1, 4)), version=4))
+    lines = command("check", model, "--target", "gpu").out.splitlines()
+    assert lines[3] == "Next step: `lowlite fix` should raise the share from 50.0% to 100%."
+    assert "    `lowlite fix` rewrites the node." in lines
+    promised = command("check", model, "--target", "gpu", "--json").json["fix"]["result"]
+    fixed = command(*shlex.split(lines[4])[1:], "--json").json
+    assert promised == fixed["after"] | {"changed": [1]}
+    assert "Next step" not in command("check", fixed["file"], "--target", "gpu").out
+
+
+def test_a_failure_takes_the_place_of_the_share(command):
+    model = layers(lambda b, x: b.op("MUL", [x, b.input(())], b.tensor((1, 4))))
+    outcome = command("check", model, "--target", "gpu", "--strict")
+    assert outcome.status == 1
+    assert outcome.out.startswith("gpu will fail on this model, and run none of it\n")
+    assert "should remove the failure" in outcome.out and "takes 100%" not in outcome.out
+    rows = [row.split()[:2] for row in command("check", model).out.splitlines()]
+    assert ["gpu", "fails"] in rows and ["xnnpack", "100%"] in rows
+
+
+def test_fix_is_not_offered_for_a_model_that_needs_quantizing(command):
+    shown = command("check", layers(lambda b, x: x), "--target", "hexagon").out
+    assert "This is a float model" in shown and "lowlite fix" not in shown
 
 
 def test_json_has_the_fields_of_the_report(command):
@@ -82,7 +123,10 @@ def test_strict(command):
     outcome = command("check", "warned.tflite", "--target", "npu.py", "--strict")
     assert outcome.status == 1
     assert outcome.out.startswith("npu takes 100% of the nodes")
-    assert "will fail or give wrong results:\n- On npu, zero comes out negative" in outcome.out
+    assert (
+        "will fail or give wrong results if delegated:\n- On npu, zero comes out negative"
+        in outcome.out
+    )
 
 
 def test_a_model_without_nodes(command):

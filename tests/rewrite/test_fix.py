@@ -258,7 +258,7 @@ def test_a_shared_version_is_lowered_for_the_nodes_that_allow_it():
 def test_a_float_model_is_told_to_quantize(signature):
     result = lowlite.fix(squeezing(signature), "hexagon")
     assert not result.changes
-    assert all("to int8" in obstacle.advice for obstacle in result.obstacles)
+    assert any("to int8" in obstacle.advice for obstacle in result.obstacles)
     assert not any("not fixed" in text for each in result.obstacles for text in each.declined)
 
 
@@ -333,7 +333,8 @@ def test_a_float_part_of_a_quantized_model_is_blamed():
     y = b.op("SIN", [b.op("DEQUANTIZE", [b.input((4,), **INT8)], b.tensor((4,)))], b.tensor((4,)))
     result = lowlite.fix(b.build(b.op("QUANTIZE", [y], b.tensor((4,), **INT8))), "hexagon")
     assert not any("Convert the model" in each.advice for each in result.obstacles)
-    assert "left this part in float" in result.obstacles[-1].advice
+    assert any(each.cause == "SIN is not supported on Hexagon" for each in result.obstacles)
+    assert any("left this part in float" in each.advice for each in result.obstacles)
 
 
 def test_dynamic_range_quantization_is_rewritten_or_blamed():

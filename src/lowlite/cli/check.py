@@ -178,16 +178,16 @@ def _show_cause(cause: Report, report: Report) -> None:
     share = f"; {percent(work / _total(report))} of the multiply-adds" if work else ""
     show_line(f"- {cause['text'][0].upper()}{cause['text'][1:]}")
     show_line(f"    {operators_of(affected)} ({noun} {some(places, 5)}){share}", "dim")
+    # What refuses accepted nodes lies elsewhere in their graph.
+    is_elsewhere = cause["kind"] == "refusal" and any(node["accepted"] for node in affected)
     if cause["example"] and not cause["symptom"]:
-        # What refuses accepted nodes lies elsewhere in their graph.
-        is_elsewhere = cause["kind"] == "refusal" and any(node["accepted"] for node in affected)
         start = "" if is_elsewhere else f"in node {places[0]}, "
         show_line(f"    {start}{cause['example']}", "dim")
     if report["falls_back"] and (gain := _gain(cause, report)):
         show_line(f"    {gain}")
     result = (report["fix"] or {}).get("result")
     rewritten = len(set(cause["nodes"]) & set(result["changed"])) if result else 0
-    if rewritten and not cause["symptom"]:
+    if rewritten and not is_elsewhere:
         count = f"{rewritten} of these nodes" if rewritten < len(places) else f"the {noun}"
         show_line(f"    `lowlite fix` rewrites {count}.")
     if cause["advice"] and rewritten < len(places):

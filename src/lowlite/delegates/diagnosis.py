@@ -33,7 +33,7 @@ _CONVERSIONS = ("QUANTIZE", "DEQUANTIZE")
 _DETECTION = "CUSTOM:TFLite_Detection_PostProcess"
 
 FIX_SHAPES = "Fix the input shapes, with `lowlite fix --shape NAME=SIZES` or when converting."
-_QUANTIZE = (
+QUANTIZE = (
     "Quantize the model to int8: with AI Edge Quantizer (the package ai-edge-quantizer), or with "
     "tf.lite.TFLiteConverter and a representative_dataset."
 )
@@ -97,8 +97,8 @@ class Diagnosis:
             mend = f"That is dynamic-range quantization. {mend}"
         elif self._is_all(scheme):
             fact = f"this is {_MODELS[scheme]}"
-            mend = _QUANTIZE if scheme == "float32" and "int8" in self._usable else mend
-        elif _converts_an_end(node):
+            mend = QUANTIZE if scheme == "float32" and "int8" in self._usable else mend
+        elif _converts_an_end(node, scheme):
             fact = f"the model has {scheme} inputs or outputs"
             mend = (
                 "Leave these conversions to the CPU, or convert again with inference_input_type "
@@ -139,7 +139,7 @@ class Diagnosis:
 
     @cached_property
     def _working_schemes(self) -> set[str]:
-        working = self._layers or [node for node in self._nodes if node.op not in _CONVERSIONS]
+        working = self._layers or self._nodes
         return {scheme for node in working for scheme in _schemes(node)}
 
     @cached_property
@@ -197,10 +197,10 @@ def _schemes(node: Node) -> list[str]:
     return [*found, HYBRID] if "float32" in found and has_integer_weights else found
 
 
-def _converts_an_end(node: Node) -> bool:
-    is_first = node.input(0) in node.graph.inputs
-    is_last = any(tensor in node.graph.outputs for tensor in node.outputs)
-    return node.op in _CONVERSIONS and (is_first or is_last)
+def _converts_an_end(node: Node, scheme: str) -> bool:
+    ends = (*node.graph.inputs, *node.graph.outputs)
+    tensors = [tensor for tensor in (*node.inputs, *node.outputs) if tensor in ends]
+    return node.op in _CONVERSIONS and any(tensor.type.lower() == scheme for tensor in tensors)
 
 
 def _takes(target: Target, op: str, scheme: str) -> bool:

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from lowlite import delegates
 from lowlite.delegates.costs import stored_bytes
+from lowlite.delegates.diagnosis import QUANTIZE
 from lowlite.delegates.report import Report as CheckReport
 from lowlite.delegates.rules import either
 from lowlite.errors import Error
@@ -24,7 +25,7 @@ def prospect(
     `name` is the target as the user typed it. The result is None if it could not be foreseen.
     """
     roots = [cause for cause in report.causes if cause.kind != "note" and not cause.symptom]
-    if not roots:
+    if not roots or roots[0].advice == QUANTIZE:  # which no rewrite does
         return None
     output = path.with_stem(f"{path.stem}_fixed")
     command = shlex.join(["lowlite", "fix", str(path), "--target", name, "-o", str(output)])

@@ -102,7 +102,7 @@ def _pair(node: Node, pattern: str) -> tuple[int, int]:
 
 @hexagon.rule("DEPTHWISE_CONV_2D")
 def dilation_without_stride(node: Node) -> Iterator[str]:
-    """A dilated convolution has strides of 1."""
+    """Needs strides of 1 in a dilated convolution."""
     dilation, strides = _pair(node, "dilation_{}_factor"), _pair(node, "stride_{}")
     if dilation != (1, 1) and strides != (1, 1):
         yield f"the dilation is {dilation} and the strides are {strides}"
@@ -110,7 +110,7 @@ def dilation_without_stride(node: Node) -> Iterator[str]:
 
 @hexagon.rule("DEPTHWISE_CONV_2D")
 def plain_depth_multiplier(node: Node) -> Iterator[str]:
-    """`depth_multiplier` is 1, unless there is one input channel and no dilation."""
+    """Needs a `depth_multiplier` of 1, unless there is one input channel and no dilation."""
     multiplier, shape = node.options["depth_multiplier"], node.inputs[0].shape
     dilation = _pair(node, "dilation_{}_factor")
     if multiplier != 1 and (shape[3:] != (1,) or dilation != (1, 1)):
@@ -119,14 +119,14 @@ def plain_depth_multiplier(node: Node) -> Iterator[str]:
 
 @hexagon.rule("RESIZE_BILINEAR")
 def size_is_a_pair(node: Node) -> Iterator[str]:
-    """The new size has 2 elements."""
+    """Needs a new size of 2 elements."""
     if (count := math.prod(node.inputs[1].shape)) != 2:
         yield f"the new size has {count} elements"
 
 
 @hexagon.rule("RESIZE_BILINEAR", limit=65)
 def size_is_small(node: Node, limit: int) -> Iterator[str]:
-    """The new height and width are at most {limit}."""
+    """Needs a new height and width of at most {limit}."""
     size = stored_values(node.inputs[1])
     if max(size, default=0) > limit:
         yield f"the new size is {'x'.join(map(str, size))}"
@@ -171,7 +171,7 @@ hexagon_2026.takes("CONCATENATION PACK", at_least(1), at_least(1, "output"))
 
 @hexagon_2026.rule("FULLY_CONNECTED")
 def weights_have_one_scale(node: Node) -> Iterator[str]:
-    """Weights are quantized neither per channel nor by blocks."""
+    """Needs weights that are quantized neither per channel nor by blocks."""
     quantization = node.inputs[1].quantization
     if quantization is None or quantization.axes:  # upstream overlooks the multi-axis form
         return
@@ -183,7 +183,7 @@ def weights_have_one_scale(node: Node) -> Iterator[str]:
 
 @hexagon_2026.rule("MAX_POOL_2D", limit=12)
 def padded_window_is_small(node: Node, limit: int) -> Iterator[str]:
-    """With SAME padding the window's sides are at most {limit}."""
+    """Needs window sides of at most {limit} with SAME padding."""
     height, width = node.options["filter_height"], node.options["filter_width"]
     if node.options["padding"] == "SAME" and max(height, width) > limit:
         yield f"the window is {height}x{width}"
@@ -191,7 +191,7 @@ def padded_window_is_small(node: Node, limit: int) -> Iterator[str]:
 
 @hexagon_2026.rule("DEPTHWISE_CONV_2D", limit=2)
 def filter_is_tall(node: Node, limit: int) -> Iterator[str]:
-    """The filter's height is at least {limit}."""
+    """Needs a filter height of at least {limit}."""
     for height in node.inputs[1].shape[1:2]:
         if height < limit:
             yield f"the filter's height is {height}"

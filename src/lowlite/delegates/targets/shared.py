@@ -19,7 +19,7 @@ def padded_axes(node: Node) -> Iterator[tuple[int, int, tuple[int, int]]]:
 
 @rule
 def one_for_each_axis(node: Node) -> Iterator[str]:
-    """The other inputs are vectors with one element for each axis of input 0."""
+    """Needs the other inputs to be vectors with one element for each axis of input 0."""
     data_rank = len(node.inputs[0].shape)
     for position, tensor in enumerate(node.inputs[1:], 1):
         if tensor.shape != (data_rank,):
@@ -28,7 +28,7 @@ def one_for_each_axis(node: Node) -> Iterator[str]:
 
 @rule
 def single(node: Node, position: int) -> Iterator[str]:
-    """Input {position} has one element."""
+    """Needs input {position} to have one element."""
     if (tensor := node.input(position)) and math.prod(tensor.shape) != 1:
         yield f"input {position} has shape {tensor.shape}"
 

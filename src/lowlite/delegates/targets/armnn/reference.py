@@ -41,7 +41,7 @@ def _inputs(node: Node, positions: tuple[int, ...]) -> list[tuple[str, Tensor]]:
 
 @rule
 def _reads(node: Node, types: tuple[str, ...], positions: tuple[int, ...]) -> Iterator[str]:
-    """The data is {types}."""
+    """Needs data of type {types}."""
     for label, tensor in _inputs(node, positions):
         if _type(tensor) not in types:
             yield f"{label} is {_type(tensor)}"
@@ -49,14 +49,14 @@ def _reads(node: Node, types: tuple[str, ...], positions: tuple[int, ...]) -> It
 
 @rule
 def _writes(node: Node, types: tuple[str, ...]) -> Iterator[str]:
-    """The output is {types}."""
+    """Needs an output of type {types}."""
     if _type(node.output) not in types:
         yield f"the output is {_type(node.output)}"
 
 
 @rule
 def _alike(node: Node, positions: tuple[int, ...], with_output: bool) -> Iterator[str]:
-    """The types of the data agree."""
+    """Needs data of one type."""
     tensors = labelled(node, *positions) if with_output else _inputs(node, positions)
     (first_label, first), *others = tensors
     for label, tensor in others:
@@ -125,21 +125,21 @@ for _operator, _sources, _results in (
 
 @cpu_ref.rule(visitors.FUSING, types=COMMON)
 def activation_has_a_kernel(node: Node, types: tuple[str, ...]) -> Iterator[str]:
-    """A fused activation works on {types}."""
+    """Needs {types} for a fused activation."""
     if node.activation != "NONE" and _type(node.output) not in types:
         yield f"{node.activation} is fused on {_type(node.output)}"
 
 
 @cpu_ref.rule(visitors.ACTIVATIONS)
 def keeps_the_rank(node: Node) -> Iterator[str]:
-    """The output has the input's rank and is no scalar."""
+    """Needs an output of the input's rank, and no scalar."""
     if (given := len(shape_of(node, 0))) != (made := len(node.output.shape)):
         yield f"rank {given} becomes rank {made}"
 
 
 @cpu_ref.rule(visitors.ARITHMETIC, "PRELU")
 def shapes_broadcast(node: Node) -> Iterator[str]:
-    """The inputs broadcast against each other."""
+    """Needs inputs that broadcast against each other."""
     first, second = shape_of(node, 0), shape_of(node, 1)
     if any(len({*pair} - {1}) > 1 for pair in zip(first[::-1], second[::-1], strict=False)):
         yield f"the shapes are {first} and {second}"
@@ -147,7 +147,7 @@ def shapes_broadcast(node: Node) -> Iterator[str]:
 
 @cpu_ref.rule(visitors.CONVOLUTIONS, "TRANSPOSE_CONV")
 def filter_matches_data(node: Node) -> Iterator[str]:
-    """The filter has the data's type, or both have 8 bits: neither hybrid nor 16x8."""
+    """Needs a filter of the data's type, or 8 bits for both: neither hybrid nor 16x8."""
     given, weights = _type(node.inputs[2 * (node.op == "TRANSPOSE_CONV")]), _type(node.inputs[1])
     if given != weights and not {given, weights} <= {*BYTES, PER_CHANNEL}:
         yield f"the data is {given} and the filter is {weights}"
@@ -155,7 +155,7 @@ def filter_matches_data(node: Node) -> Iterator[str]:
 
 @cpu_ref.rule("FULLY_CONNECTED")
 def bias_matches_weights(node: Node) -> Iterator[str]:
-    """The bias has the type of float weights, and is int32 for quantized ones."""
+    """Needs a bias of the type of float weights, or an int32 one for quantized weights."""
     weights, bias = _type(node.inputs[1]), node.input(2)
     if bias and _type(bias) != (weights if weights in FLOATS else "int32"):
         yield f"the weights are {weights} and the bias is {_type(bias)}"
@@ -184,7 +184,7 @@ def scalars_are_constant(node: Node) -> Iterator[str]:
 
 @cpu_ref.rule("MEAN")
 def mean_has_the_right_rank(node: Node) -> Iterator[str]:
-    """The output keeps the rank or loses one for each listed axis, and is no scalar."""
+    """Needs an output that keeps the rank or loses one for each listed axis, and is no scalar."""
     given, made = len(shape_of(node, 0)), len(node.output.shape)
     axes = len({axis % given for axis in stored_values(node.inputs[1])})
     if made not in (given, max(given - axes, 1) if axes else 1):

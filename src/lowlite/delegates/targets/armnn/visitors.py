@@ -101,7 +101,7 @@ def shape_of(node: Node, position: int) -> tuple[int, ...]:
 
 @armnn.rule()
 def sizes_are_static(node: Node) -> Iterator[str]:
-    """The size of every input and output is known before the model runs."""
+    """Needs the size of every input and output before the model runs."""
     for label, tensor in labelled(node):
         if node.graph.is_dynamic(tensor):
             yield f"{label} is dynamic"
@@ -109,7 +109,8 @@ def sizes_are_static(node: Node) -> Iterator[str]:
 
 @armnn.rule("FULLY_CONNECTED")
 def flattens_evenly(node: Node) -> Iterator[str]:
-    """Data and output above rank 2 divide into whole rows of the weights' depth and units."""
+    """Needs data and outputs above rank 2 to divide into whole rows of the weights' depth and
+    units."""
     units, depth = node.inputs[1].shape
     for label, tensor, width in (("data", node.inputs[0], depth), ("output", node.output, units)):
         if len(tensor.shape) > 2 and math.prod(tensor.shape) % width:
@@ -118,7 +119,7 @@ def flattens_evenly(node: Node) -> Iterator[str]:
 
 @armnn.rule("UNPACK")
 def unpacks_a_whole_axis(node: Node) -> Iterator[str]:
-    """The axis is from 0 to the last, not negative, and each of its slices has an output."""
+    """Needs an axis from 0 to the last, not negative, and an output for each of its slices."""
     axis, shape = node.options["axis"], shape_of(node, 0)
     if not 0 <= axis < len(shape):
         yield f"the axis is {axis} at rank {len(shape)}"
@@ -128,14 +129,14 @@ def unpacks_a_whole_axis(node: Node) -> Iterator[str]:
 
 @armnn.rule("SPLIT SPLIT_V")
 def an_output_for_each_split(node: Node) -> Iterator[str]:
-    """`num_splits` is positive and is the number of outputs."""
+    """Needs `num_splits` to be positive and to be the number of outputs."""
     if not 0 < (splits := node.options["num_splits"]) == len(node.outputs):
         yield f"num_splits is {splits} with {len(node.outputs)} outputs"
 
 
 @armnn.rule("SPLIT")
 def splits_evenly(node: Node) -> Iterator[str]:
-    """`num_splits` divides the axis."""
+    """Needs `num_splits` to divide the axis."""
     shape, splits = shape_of(node, 1), node.options["num_splits"]
     for axis in stored_values(node.inputs[0]):
         if splits > 0 and (extent := shape[axis % len(shape)]) % splits:
@@ -144,7 +145,7 @@ def splits_evenly(node: Node) -> Iterator[str]:
 
 @armnn.rule("SPLIT_V")
 def sizes_cover_the_axis(node: Node) -> Iterator[str]:
-    """One size is negative, or none is and they add up to the axis."""
+    """Needs one negative size, or else sizes that add up to the axis."""
     shape, sizes = shape_of(node, 0), stored_values(node.inputs[1])
     inferred = sum(size < 0 for size in sizes)
     for axis in stored_values(node.inputs[2]):
@@ -155,7 +156,8 @@ def sizes_cover_the_axis(node: Node) -> Iterator[str]:
 
 @armnn.rule("RESHAPE")
 def new_shape_fits(node: Node) -> Iterator[str]:
-    """The new shape, from the options before input 1, has at most one -1 and keeps the count."""
+    """Needs the new shape, from the options before input 1, to keep the count and have at most one
+    -1."""
     shape = list(node.options["new_shape"]) or stored_values(node.input(1))
     count = math.prod(node.inputs[0].shape)
     known = math.prod(extent for extent in shape if extent != -1)
@@ -166,7 +168,7 @@ def new_shape_fits(node: Node) -> Iterator[str]:
 
 @armnn.rule("EXPAND_DIMS")
 def new_axis_in_range(node: Node) -> Iterator[str]:
-    """The new axis is from -rank - 1 to the rank."""
+    """Needs a new axis from -rank - 1 to the rank."""
     data_rank = len(shape_of(node, 0))
     for axis in stored_values(node.inputs[1]):
         if not -data_rank - 1 <= axis <= data_rank:
@@ -182,7 +184,7 @@ def axes_count_from_0(node: Node) -> Iterator[str]:
 
 @armnn.rule("SLICE")
 def slice_is_inside(node: Node) -> Iterator[str]:
-    """Each size is -1, or is not negative and ends within its axis."""
+    """Needs each size to be -1, or to be 0 or more and end within its axis."""
     axes = zip(node.inputs[0].shape, *map(stored_values, node.inputs[1:3]), strict=False)
     for axis, (extent, begin, size) in enumerate(axes):
         if not -1 <= size <= extent - begin:
@@ -191,7 +193,7 @@ def slice_is_inside(node: Node) -> Iterator[str]:
 
 @armnn.rule("GATHER")
 def gathers_along_one_axis(node: Node) -> Iterator[str]:
-    """The axis is in range, and the output has the rank of the data plus the indices, less 1."""
+    """Needs an axis in range, and an output with the rank of the data plus the indices, less 1."""
     axis, data, indices = node.options["axis"], len(shape_of(node, 0)), len(shape_of(node, 1))
     if not -data <= axis < data:
         yield f"the axis is {axis} at rank {data}"
@@ -201,14 +203,14 @@ def gathers_along_one_axis(node: Node) -> Iterator[str]:
 
 @armnn.rule("SCATTER_ND")
 def shape_has_output_rank(node: Node) -> Iterator[str]:
-    """The shape input has an element for each axis of the output."""
+    """Needs a shape input with an element for each axis of the output."""
     if (length := shape_of(node, 2)[0]) != len(node.output.shape):
         yield f"the shape has {length} elements for an output of rank {len(node.output.shape)}"
 
 
 @armnn.rule("TILE")
 def a_multiple_for_each_axis(node: Node) -> Iterator[str]:
-    """There is a multiple for each axis, none negative, and the output keeps the rank."""
+    """Needs a multiple for each axis, none negative, and an output of the same rank."""
     data_rank, count = len(shape_of(node, 0)), math.prod(node.inputs[1].shape)
     if not count == data_rank == len(node.output.shape):
         yield f"{count} multiples take rank {data_rank} to rank {len(node.output.shape)}"
@@ -218,7 +220,7 @@ def a_multiple_for_each_axis(node: Node) -> Iterator[str]:
 
 @armnn.rule("BROADCAST_TO")
 def no_empty_axis(node: Node) -> Iterator[str]:
-    """No dimension is 0."""
+    """Needs dimensions other than 0."""
     for label, tensor in labelled(node):
         if 0 in tensor.shape:
             yield f"{label} has shape {tensor.shape}"
@@ -226,28 +228,28 @@ def no_empty_axis(node: Node) -> Iterator[str]:
 
 @armnn.rule("REVERSE_V2")
 def keeps_the_shape(node: Node) -> Iterator[str]:
-    """The output has the input's shape."""
+    """Needs an output of the input's shape."""
     if node.inputs[0].shape != node.output.shape:
         yield f"shape {node.inputs[0].shape} becomes {node.output.shape}"
 
 
 @armnn.rule(RESIZES)
 def size_is_a_pair(node: Node) -> Iterator[str]:
-    """The new size is a vector of 2 elements."""
+    """Needs the new size as a vector of 2 elements."""
     if node.inputs[1].shape != (2,):
         yield f"the new size has shape {node.inputs[1].shape}"
 
 
 @armnn.rule("QUANTIZE")
 def output_has_a_scale(node: Node) -> Iterator[str]:
-    """The output has a scale and a zero point."""
+    """Needs an output with a scale and a zero point."""
     if not node.output.quantization or not len(node.output.quantization.scale):
         yield "the output has none"
 
 
 @armnn.rule(LSTMS)
 def weights_are_stored(node: Node) -> Iterator[str]:
-    """The weights and biases are constant."""
+    """Needs constant weights and biases."""
     yield from constant(*range(1, 18), *range(20, 24)).findings(node)
 
 

@@ -51,7 +51,7 @@ def _rescaling(node: Node, *sources: Tensor) -> np.float32 | None:
 
 @rule
 def sum_scales(node: Node, low: int, high: int) -> Iterator[str]:
-    """An input's scale over the output's is at least 2^{low} and below 2^{high}."""
+    """Needs an input's scale over the output's to be at least 2^{low} and below 2^{high}."""
     for label, tensor in selected(node, "input", ()):
         if (found := _rescaling(node, tensor)) is not None and not 2**low <= found < 2**high:
             yield f"the ratio for {label} is {found:g}"
@@ -59,22 +59,23 @@ def sum_scales(node: Node, low: int, high: int) -> Iterator[str]:
 
 @rule
 def product_scale(node: Node, low: int, high: int) -> Iterator[str]:
-    """The product of the input scales over the output's is at least 2^{low} and below 2^{high}."""
+    """Needs the product of the input scales over the output's to be at least 2^{low} and below
+    2^{high}."""
     if (found := _rescaling(node, *node.inputs)) is not None and not 2**low <= found < 2**high:
         yield f"the ratio is {found:g}"
 
 
 @rule
 def conversion_scale(node: Node, low: int, high: int) -> Iterator[str]:
-    """An 8-bit input's scale over an 8-bit output's is from 2^{low} to 2^{high}."""
+    """Needs an 8-bit input's scale over an 8-bit output's to be from 2^{low} to 2^{high}."""
     if (found := _rescaling(node, node.inputs[0])) is not None and not 2**low <= found <= 2**high:
         yield f"the ratio is {found:g}"
 
 
 @rule
 def slope(node: Node, low: int, high: int) -> Iterator[str]:
-    """`alpha` is a normal number, and times the ratio of 8-bit scales has a magnitude from
-    2^{low} to 2^{high}."""
+    """Needs `alpha` to be a normal number, and its product with the ratio of 8-bit scales to have a
+    magnitude from 2^{low} to 2^{high}."""
     alpha = np.float32(node.options["alpha"])
     if not is_normal(abs(alpha)):
         yield f"alpha is {alpha:g}"
@@ -87,15 +88,15 @@ def slope(node: Node, low: int, high: int) -> Iterator[str]:
 
 @rule
 def requantizes_within_type(node: Node) -> Iterator[str]:
-    """An 8-bit input keeps its type."""
+    """Needs an 8-bit input to keep its type."""
     if node.inputs[0].type in BYTES:
         yield from same_type(0).findings(node)
 
 
 @rule
 def dequantizes(node: Node) -> Iterator[str]:
-    """Unless it unpacks float16 or int8 weights, the node turns a non-empty int8 or uint8 tensor,
-    with one scale and quantized dimension 0, into float."""
+    """Needs float16 or int8 weights to unpack, or else a float output and a non-empty int8 or uint8
+    input with one scale and quantized dimension 0."""
     if unpacks(node):
         return
     (source,), (result,) = node.inputs, node.outputs
@@ -110,14 +111,14 @@ def dequantizes(node: Node) -> Iterator[str]:
 
 @rule
 def dequantized_rank(node: Node, most: int) -> Iterator[str]:
-    """Data other than weights has rank at most {most}."""
+    """Needs data other than weights to have rank at most {most}."""
     if len(node.inputs[0].shape) > most and not unpacks(node):
         yield f"input 0 has rank {len(node.inputs[0].shape)}"
 
 
 @rule
 def densifies(node: Node) -> Iterator[str]:
-    """The input is a sparse float32, float16 or int8 constant, and the output has its type."""
+    """Needs a sparse float32, float16 or int8 constant, and an output of its type."""
     if not unpacks(node):
         source = node.inputs[0]
         form = "sparse" if source.sparsity else "dense"
@@ -135,7 +136,7 @@ def unpacks_for_the_delegate(node: Node) -> Iterator[str]:
 
 @rule
 def reduces_something(node: Node, most: int) -> Iterator[str]:
-    """There are 1 to {most} axes, and a scalar is not reduced along axis 0."""
+    """Needs 1 to {most} axes, and no axis 0 for a scalar."""
     if not 1 <= (count := math.prod(node.inputs[1].shape)) <= most:
         yield f"there are {count} axes"
     if not node.inputs[0].shape and values(node, 1) == [0]:

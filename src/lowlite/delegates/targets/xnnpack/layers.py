@@ -49,8 +49,8 @@ def _channel_axis(node: Node) -> int:
 
 @rule
 def weight_scales(node: Node) -> Iterator[str]:
-    """Signed weights have one scale or one for each output channel; uint8 weights have one, and
-    quantized dimension 0."""
+    """Needs signed weights to have one scale or one for each output channel, and uint8 weights to
+    have one, with quantized dimension 0."""
     weights = node.inputs[1]
     if weights.type == "UINT8":
         yield from unless_per_tensor("input 1", weights)
@@ -63,7 +63,7 @@ def weight_scales(node: Node) -> Iterator[str]:
 
 @rule
 def valid_quantization(node: Node, position: int) -> Iterator[str]:
-    """Input {position}, if an integer, has positive normal scales, and a zero point that is in
+    """Needs an integer input {position} to have positive normal scales, and a zero point that is in
     its type's range, or 0 for a bias or per-channel weights."""
     tensor = node.input(position)
     if tensor is None or tensor.type in FLOAT or not tensor.quantization:
@@ -81,7 +81,7 @@ def valid_quantization(node: Node, position: int) -> Iterator[str]:
 
 @rule
 def quantized_bias(node: Node, position: int) -> Iterator[str]:
-    """An int32 bias is quantized, with quantized dimension 0."""
+    """Needs an int32 bias to be quantized, with quantized dimension 0."""
     if (bias := node.input(position)) and bias.type == "INT32":
         if bias.quantization is None or not len(scales(bias)):
             yield f"input {position} is not quantized"
@@ -91,7 +91,7 @@ def quantized_bias(node: Node, position: int) -> Iterator[str]:
 
 @rule
 def has_bias(node: Node) -> Iterator[str]:
-    """There is a bias."""
+    """Needs a bias."""
     if node.input(2) is None:
         yield "input 2 is omitted"
 
@@ -109,8 +109,8 @@ def _type_as_read(node: Node, tensor: Tensor) -> str:
 
 @rule
 def bias_suits_weights(node: Node) -> Iterator[str]:
-    """Float32 weights have a float32 bias, and float16 weights a float one; a DEQUANTIZE of
-    float16 counts as float16."""
+    """Needs a float32 bias for float32 weights, and a float one for float16 weights; a DEQUANTIZE
+    of float16 counts as float16."""
     if bias := node.input(2):
         of_weights, of_bias = _type_as_read(node, node.inputs[1]), _type_as_read(node, bias)
         if of_weights in FLOAT and of_bias not in (of_weights, "FLOAT32"):
@@ -125,32 +125,32 @@ def _unless_paired(node: Node, mixed: set[tuple[str, str]]) -> Iterator[str]:
 
 @rule
 def same_weights(node: Node) -> Iterator[str]:
-    """The weights have the input's type."""
+    """Needs weights of the input's type."""
     return _unless_paired(node, set())
 
 
 @rule
 def same_or_hybrid_weights(node: Node) -> Iterator[str]:
-    """Input 1 has the type of input 0, or is int8 beside float32."""
+    """Needs input 1 to have the type of input 0, or to be int8 beside float32."""
     return _unless_paired(node, {("FLOAT32", "INT8")})
 
 
 @rule
 def same_or_narrow_weights(node: Node) -> Iterator[str]:
-    """The weights have the input's type, or are int8, int4 or int2 beside float or int8."""
+    """Needs weights of the input's type, or int8, int4 or int2 ones beside float or int8."""
     return _unless_paired(node, {(x, w) for x in (*FLOAT, "INT8") for w in SIGNED_WEIGHTS})
 
 
 @rule
 def enough_channels(node: Node) -> Iterator[str]:
-    """The input has at least as many channels as the weights."""
+    """Needs an input with at least as many channels as the weights."""
     if (given := node.inputs[0].shape[3]) < (needed := node.inputs[1].shape[3]):
         yield f"the input has {given} and the weights have {needed}"
 
 
 @rule
 def whole_multiplier(node: Node) -> Iterator[str]:
-    """`depth_multiplier` divides the number of output channels."""
+    """Needs `depth_multiplier` to divide the number of output channels."""
     multiplier, channels = node.options["depth_multiplier"], node.inputs[1].shape[3]
     if multiplier > 0 and channels % multiplier:
         yield f"depth_multiplier is {multiplier} for {channels} channels"
@@ -158,7 +158,7 @@ def whole_multiplier(node: Node) -> Iterator[str]:
 
 @rule
 def plain_weights(node: Node) -> Iterator[str]:
-    """The weights are dense, or come from DENSIFY, and there is no `quant_spec`."""
+    """Needs weights that are dense or come from DENSIFY, and no `quant_spec`."""
     if node.inputs[1].sparsity:
         yield "input 1 is sparse"
     if spec := node.options["quant_spec"]:
@@ -167,7 +167,7 @@ def plain_weights(node: Node) -> Iterator[str]:
 
 @rule
 def bias_per_unit(node: Node) -> Iterator[str]:
-    """A bias has one element for each row of the weights."""
+    """Needs a bias to have one element for each row of the weights."""
     bias, rows = node.input(2), node.inputs[1].shape[0]
     if bias and math.prod(bias.shape) != rows:
         yield f"the bias has {math.prod(bias.shape)} elements for {rows} rows"
@@ -175,7 +175,7 @@ def bias_per_unit(node: Node) -> Iterator[str]:
 
 @rule
 def symmetric_weights(node: Node) -> Iterator[str]:
-    """With an integer input 0, an int8 input 1 has zero point 0."""
+    """Needs an int8 input 1 to have zero point 0 if input 0 is an integer."""
     first, second = node.inputs[:2]
     if first.type not in FLOAT and second.type == "INT8" and (zero := parameters(second)[1]):
         yield f"input 1 has zero point {zero}"
@@ -183,7 +183,7 @@ def symmetric_weights(node: Node) -> Iterator[str]:
 
 @rule
 def whole_bytes(node: Node) -> Iterator[str]:
-    """A row of int4 or int2 weights fills whole bytes."""
+    """Needs a row of int4 or int2 weights to fill whole bytes."""
     weights = node.inputs[1]
     if weights.shape[1] % {"INT4": 2, "INT2": 4}.get(weights.type, 1):
         yield f"a row has {weights.shape[1]} {weights.type.lower()} weights"
@@ -191,7 +191,8 @@ def whole_bytes(node: Node) -> Iterator[str]:
 
 @rule
 def narrow_scales(node: Node, block: int) -> Iterator[str]:
-    """Blocks are multiples of {block} weights; other int2 weights have a scale for each row."""
+    """Needs blocks that are multiples of {block} weights, and a scale for each row of other int2
+    weights."""
     weights = node.inputs[1]
     if weights.type not in SIGNED_WEIGHTS or not (found := weights.quantization):
         return
@@ -203,7 +204,7 @@ def narrow_scales(node: Node, block: int) -> Iterator[str]:
 
 @rule
 def matrices(node: Node) -> Iterator[str]:
-    """Both inputs have rank 2 or more."""
+    """Needs both inputs to have rank 2 or more."""
     for label, tensor in selected(node, "input", (0, 1)):
         if len(tensor.shape) < 2:
             yield f"{label} has rank {len(tensor.shape)}"
@@ -211,14 +212,14 @@ def matrices(node: Node) -> Iterator[str]:
 
 @rule
 def per_tensor_product(node: Node) -> Iterator[str]:
-    """With an int8 input 0, input 1 has one scale."""
+    """Needs input 1 to have one scale if input 0 is int8."""
     if node.inputs[0].type == "INT8" and (count := len(scales(node.inputs[1]))) > 1:
         yield f"input 1 has {count} scales"
 
 
 @rule
 def transposed_channels(node: Node) -> Iterator[str]:
-    """Input 0 holds 4 sizes, and the weights have the channels of the input and of those sizes."""
+    """Needs 4 sizes in input 0, and weights with the channels of the input and of those sizes."""
     sizes, weights, x = node.inputs[:3]
     if sizes.shape != (4,):
         yield f"input 0 has shape {list(sizes.shape)}"
@@ -230,8 +231,8 @@ def transposed_channels(node: Node) -> Iterator[str]:
 
 @rule
 def transposed_geometry(node: Node) -> Iterator[str]:
-    """With VALID padding the kernel fits in the output; with SAME it is no smaller than the
-    stride, and the input's size is the output's over the stride, rounded up."""
+    """Needs a kernel that fits in the output with VALID padding. With SAME, it needs a kernel no
+    smaller than the stride, and an input whose size is the output's over the stride, rounded up."""
     if node.op == "CUSTOM":
         padding, strides, *_ = mediapipe.window_of(node)
         before, after = node.inputs[0].shape[1:3], node.output.shape[1:3]
@@ -254,7 +255,8 @@ def transposed_geometry(node: Node) -> Iterator[str]:
 
 @rule
 def attention_sizes(node: Node) -> Iterator[str]:
-    """Queries, keys and values have one depth, and a mask's last axis spans the keys and values."""
+    """Needs one depth for queries, keys and values, and a mask whose last axis spans the keys and
+    values."""
     queries, keys, results = (x.shape for x in node.inputs[:3])
     if len(set(depths := [queries[-1], keys[-1], results[-1]])) > 1:
         yield f"the depths are {depths}"

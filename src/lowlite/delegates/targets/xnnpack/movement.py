@@ -32,7 +32,7 @@ from lowlite.delegates.targets.xnnpack.tensors import (
 
 @rule
 def axis_exists(node: Node) -> Iterator[str]:
-    """`axis` is below the rank of every input."""
+    """Needs `axis` to be below the rank of every input."""
     for label, tensor in selected(node, "input", ()):
         if node.options["axis"] >= len(tensor.shape):
             yield f"axis is {node.options['axis']} and {label} has rank {len(tensor.shape)}"
@@ -40,7 +40,7 @@ def axis_exists(node: Node) -> Iterator[str]:
 
 @rule
 def only_grows(node: Node) -> Iterator[str]:
-    """The paddings are two for each axis, and none is negative."""
+    """Needs two paddings for each axis, none of them negative."""
     x, paddings = node.inputs
     if paddings.shape != (len(x.shape), 2):
         yield f"the paddings have shape {list(paddings.shape)} for rank {len(x.shape)}"
@@ -50,7 +50,7 @@ def only_grows(node: Node) -> Iterator[str]:
 
 @rule
 def stored_shape(node: Node) -> Iterator[str]:
-    """Input 1, if there is one, is a constant row of sizes."""
+    """Needs input 1, if there is one, to be a constant row of sizes."""
     if len(node.inputs) > 1:
         yield from constant(1).findings(node)
         if any(size != 1 for size in node.inputs[1].shape[:-1]):
@@ -59,7 +59,7 @@ def stored_shape(node: Node) -> Iterator[str]:
 
 @rule
 def explicit_length(node: Node) -> Iterator[str]:
-    """The new shape is not [-1] or [0]."""
+    """Needs a new shape other than [-1] or [0]."""
     sizes = values(node, 1) if len(node.inputs) > 1 else list(node.options["new_shape"])
     if sizes in ([-1], [0]):
         yield f"the new shape is {sizes}"
@@ -67,7 +67,7 @@ def explicit_length(node: Node) -> Iterator[str]:
 
 @rule
 def slice_bounds(node: Node) -> Iterator[str]:
-    """No start is negative, and each size is positive or -1."""
+    """Needs starts of 0 or more, and sizes that are positive or -1."""
     if min(values(node, 1), default=0) < 0:
         yield f"the starts are {values(node, 1)}"
     if any(size < 1 and size != -1 for size in values(node, 2)):
@@ -76,14 +76,14 @@ def slice_bounds(node: Node) -> Iterator[str]:
 
 @rule
 def unit_strides(node: Node) -> Iterator[str]:
-    """Every stride is 1."""
+    """Needs strides of 1."""
     if set(values(node, 3)) - {1}:
         yield f"the strides are {values(node, 3)}"
 
 
 @rule
 def whole_blocks(node: Node) -> Iterator[str]:
-    """`block_size` divides the height and the width."""
+    """Needs `block_size` to divide the height and the width."""
     block, (height, width) = node.options["block_size"], node.inputs[0].shape[1:3]
     if block > 0 and (height % block or width % block):
         yield f"block_size is {block} for {height} by {width}"
@@ -91,7 +91,7 @@ def whole_blocks(node: Node) -> Iterator[str]:
 
 @rule
 def counts_its_outputs(node: Node) -> Iterator[str]:
-    """`num_splits` is the number of outputs."""
+    """Needs `num_splits` to be the number of outputs."""
     if node.options["num_splits"] != len(node.outputs):
         yield f"num_splits is {node.options['num_splits']} for {len(node.outputs)} outputs"
 

@@ -76,7 +76,8 @@ def unpacks(node: Node | None) -> bool:
 
 @rule
 def fixed(node: Node, position: int) -> Iterator[str]:
-    """Input {position} is constant, or unpacked from a float16, int8 or sparse constant."""
+    """Needs input {position} to be constant, or unpacked from a float16, int8 or sparse
+    constant."""
     if (tensor := node.input(position)) and not unpacks(node.graph.producer(tensor)):
         yield from constant(position).findings(node)
 
@@ -96,7 +97,7 @@ def unless_per_tensor(label: str, tensor: Tensor) -> Iterator[str]:
 
 @rule
 def per_tensor(node: Node, positions: tuple[int, ...], outputs: bool) -> Iterator[str]:
-    """Data of 8 bits has one scale, and quantized dimension 0."""
+    """Needs 8-bit data to have one scale, and quantized dimension 0."""
     for label, tensor in _tensors(node, positions, outputs):
         if tensor.type in BYTES:
             yield from unless_per_tensor(label, tensor)
@@ -104,7 +105,7 @@ def per_tensor(node: Node, positions: tuple[int, ...], outputs: bool) -> Iterato
 
 @rule
 def not_empty(node: Node, positions: tuple[int, ...], outputs: bool) -> Iterator[str]:
-    """No dimension is 0."""
+    """Needs dimensions other than 0."""
     for label, tensor in _tensors(node, positions, outputs):
         if min(tensor.shape, default=1) <= 0:
             yield f"{label} has shape {list(tensor.shape)}"
@@ -124,7 +125,7 @@ def unless_same_quantization(
 def keeps_quantization(
     node: Node, positions: tuple[int, ...], types: tuple[str, ...]
 ) -> Iterator[str]:
-    """An output of type {types} has the scale and zero point of the data that goes in."""
+    """Needs an output of type {types} to have the scale and zero point of the data that goes in."""
     return unless_same_quantization(node, positions, types)
 
 

@@ -24,7 +24,7 @@ def _accesses(node: Node, handle: Tensor) -> Iterator[Node]:
 
 @rule
 def local_handle(node: Node) -> Iterator[str]:
-    """The variable comes from a VAR_HANDLE in the same subgraph."""
+    """Needs a variable from a VAR_HANDLE in the same subgraph."""
     producer = node.graph.producer(node.inputs[0])
     if producer is None or producer.op != "VAR_HANDLE":
         yield f"input 0 is {f'the result of {producer.op}' if producer else 'a subgraph input'}"
@@ -32,7 +32,7 @@ def local_handle(node: Node) -> Iterator[str]:
 
 @rule
 def one_shape(node: Node) -> Iterator[str]:
-    """Every access has the type and shape of the first one that is accepted."""
+    """Needs every access to have the type and shape of the first one that is accepted."""
     for earlier in _accesses(node, node.inputs[0]):
         if earlier.index >= node.index:
             break
@@ -45,14 +45,14 @@ def one_shape(node: Node) -> Iterator[str]:
 
 @rule
 def known_shape(node: Node) -> Iterator[str]:
-    """The value that is read has rank 1 or more."""
+    """Needs the value that is read to have rank 1 or more."""
     if not node.output.shape:
         yield "output 0 has rank 0"
 
 
 @rule
 def is_accessed(node: Node) -> Iterator[str]:
-    """At least one read or assignment of the variable is accepted."""
+    """Needs at least one read or assignment of the variable to be accepted."""
     if not any(access.accepted for access in _accesses(node, node.output)):
         yield "no access is accepted"
 

@@ -30,7 +30,7 @@ from lowlite.delegates.targets.xnnpack.tensors import (
 
 @rule
 def skips_nothing(node: Node) -> Iterator[str]:
-    """A stride is no larger than the window."""
+    """Needs strides no larger than the window."""
     for step, size in (("stride_h", "filter_height"), ("stride_w", "filter_width")):
         if node.options[step] > node.options[size]:
             yield f"{step} is {node.options[step]} and {size} is {node.options[size]}"
@@ -38,7 +38,7 @@ def skips_nothing(node: Node) -> Iterator[str]:
 
 @rule
 def tiles_the_image(node: Node) -> Iterator[str]:
-    """The strides equal the window, and the padding is SAME or VALID."""
+    """Needs strides that equal the window, and SAME or VALID padding."""
     window = mediapipe.window_of(node)
     if window.strides != window.size:
         yield f"the strides are {window.strides} and the window is {window.size}"
@@ -48,7 +48,7 @@ def tiles_the_image(node: Node) -> Iterator[str]:
 
 @rule
 def positive_height(node: Node) -> Iterator[str]:
-    """The new height is at least 1."""
+    """Needs a new height of at least 1."""
     if (size := values(node, 1)) and size[0] < 1:
         yield f"the new height is {size[0]}"
 

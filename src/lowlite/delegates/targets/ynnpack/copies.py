@@ -101,7 +101,7 @@ takes(
 
 @ynnpack.rule("TRANSPOSE")
 def is_a_permutation(node: Node) -> Iterator[str]:
-    """The permutation names each axis once, with no negative numbers."""
+    """Needs a permutation that names each axis once, with no negative numbers."""
     order = stored_values(node.inputs[1])
     if sorted(order) != list(range(len(order))):
         yield f"the permutation is {order}"
@@ -109,7 +109,7 @@ def is_a_permutation(node: Node) -> Iterator[str]:
 
 @ynnpack.rule("SLICE")
 def slice_is_not_empty(node: Node) -> Iterator[str]:
-    """Each size is positive, or is -1 and leaves something."""
+    """Needs each size to be positive, or to be -1 and leave something."""
     begins, sizes = map(stored_values, node.inputs[1:3])
     axes = zip(node.inputs[0].shape, begins, sizes, strict=False)
     for axis, (extent, begin, size) in enumerate(axes):
@@ -119,14 +119,14 @@ def slice_is_not_empty(node: Node) -> Iterator[str]:
 
 @ynnpack.rule("STRIDED_SLICE")
 def strides_go_forward(node: Node) -> Iterator[str]:
-    """Strides are positive."""
+    """Needs positive strides."""
     if min(strides := stored_values(node.inputs[3]), default=1) <= 0:
         yield f"the strides are {strides}"
 
 
 @ynnpack.rule("STRIDED_SLICE")
 def strided_slice_is_not_empty(node: Node) -> Iterator[str]:
-    """The slice ends after it begins, on every axis."""
+    """Needs a slice that ends after it begins, on every axis."""
     options = node.options
     axes = zip(node.inputs[0].shape, *map(stored_values, node.inputs[1:4]), strict=False)
     for axis, (extent, begin, end, stride) in enumerate(axes):
@@ -141,7 +141,7 @@ def strided_slice_is_not_empty(node: Node) -> Iterator[str]:
 
 @ynnpack.rule("RESHAPE", limit=MAX_RANK)
 def new_shape_is_usable(node: Node, limit: int) -> Iterator[str]:
-    """The new shape is given, has at most {limit} dimensions and is not [0], an old scalar."""
+    """Needs a new shape of at most {limit} dimensions, other than [0], an old scalar."""
     from_options = len(node.inputs) == 1
     shape = list(node.options["new_shape"]) if from_options else stored_values(node.inputs[1])
     if len(shape) > limit or shape == [0] or (from_options and not shape):
@@ -150,7 +150,7 @@ def new_shape_is_usable(node: Node, limit: int) -> Iterator[str]:
 
 @ynnpack.rule("EXPAND_DIMS GATHER")
 def axis_in_range(node: Node) -> Iterator[str]:
-    """The axis is in range."""
+    """Needs an axis in range."""
     count = len(node.inputs[0].shape) + (node.op == "EXPAND_DIMS")
     given = node.input(1 if node.op == "EXPAND_DIMS" else 2)
     for axis in stored_values(given) if given else [node.options["axis"]]:
@@ -160,7 +160,7 @@ def axis_in_range(node: Node) -> Iterator[str]:
 
 @ynnpack.rule("GATHER_ND")
 def index_depth_fits(node: Node) -> Iterator[str]:
-    """The last dimension of the indices is from 1 to the rank of the data."""
+    """Needs the last dimension of the indices to be from 1 to the rank of the data."""
     data, indices = (tensor.shape for tensor in node.inputs[:2])
     if not indices or not 0 < indices[-1] <= len(data):
         yield f"the indices have shape {indices} for data of rank {len(data)}"
@@ -168,7 +168,7 @@ def index_depth_fits(node: Node) -> Iterator[str]:
 
 @ynnpack.rule("PAD PADV2")
 def paddings_are_pairs(node: Node) -> Iterator[str]:
-    """The paddings are a pair for each axis, none of them negative."""
+    """Needs a pair of paddings for each axis, none of them negative."""
     data_rank, shape = len(node.inputs[0].shape), node.inputs[1].shape
     if shape != (data_rank, 2):
         yield f"the paddings have shape {shape} for {data_rank} axes"
@@ -179,7 +179,7 @@ def paddings_are_pairs(node: Node) -> Iterator[str]:
 
 @ynnpack.rule("PAD PADV2")
 def pads_no_unit_axis(node: Node) -> Iterator[str]:
-    """An axis of extent 1 is not padded, since it would be taken for a broadcast."""
+    """Needs no padding on an axis of extent 1, which it would take for a broadcast."""
     for axis, extent, pair in padded_axes(node):
         if extent == 1 and any(pair):
             yield f"axis {axis} has extent 1 and is padded by {pair}"

@@ -33,7 +33,7 @@ CONVERSIONS = "CAST STABLEHLO_CONVERT"
 
 @rule
 def whole_bytes(node: Node, side: str) -> Iterator[str]:
-    """No {side} is narrower than 8 bits."""
+    """Needs every {side} to have at least 8 bits."""
     for label, tensor in labelled(node):
         if label.startswith(side) and tensor.type in PER_BYTE:
             yield f"{label} is {tensor.type.lower()}"
@@ -41,7 +41,7 @@ def whole_bytes(node: Node, side: str) -> Iterator[str]:
 
 @rule
 def unquantized(node: Node, side: str) -> Iterator[str]:
-    """The {side} is not quantized."""
+    """Needs an {side} that is not quantized."""
     if is_quantized(tensor := node.inputs[0] if side == "input" else node.output):
         yield f"the {side} is quantized {tensor.type.lower()}"
 
@@ -72,7 +72,7 @@ takes(
 
 @ynnpack.rule(CONVERSIONS)
 def converts_no_constant(node: Node) -> Iterator[str]:
-    """The input is not a constant or a variable: LiteRT converts a constant only once."""
+    """Needs an input that is not a constant or a variable: LiteRT converts a constant only once."""
     source = node.inputs[0]
     if source.is_constant or source.is_variable:
         yield f"the input is a {'variable' if source.is_variable else 'constant'}"
@@ -80,7 +80,7 @@ def converts_no_constant(node: Node) -> Iterator[str]:
 
 @ynnpack.rule(CONVERSIONS)
 def truncates_nothing(node: Node) -> Iterator[str]:
-    """The conversion is not from float32 or float16 to an integer, which it would round."""
+    """Needs a conversion other than from float32 or float16 to an integer, which it would round."""
     yield from _float_to_integer(node, ("FLOAT32", "FLOAT16"))
 
 
@@ -98,6 +98,6 @@ def _float_to_integer(node: Node, floats: tuple[str, ...]) -> Iterator[str]:
 
 @ynnpack.rule("SQRT RSQRT STABLEHLO_RSQRT")
 def root_has_no_scale(node: Node) -> Iterator[str]:
-    """The input has no quantization, since a negative value could not be reported."""
+    """Needs an input with no quantization, since it could not report a negative value."""
     if node.inputs[0].quantization:
         yield f"the input is {node.inputs[0].type.lower()} with a scale"

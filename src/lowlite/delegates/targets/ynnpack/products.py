@@ -45,7 +45,8 @@ def _types(node: Node) -> str:
 
 @rule
 def product_types(node: Node, integer_outputs: tuple[str, ...], text: str) -> Iterator[str]:
-    """Int8 data has weights of int8 or narrower and {text}; float data has a float result."""
+    """Needs int8 data to have weights of int8 or narrower and {text}, and float data to have a
+    float result."""
     data, weights = (tensor.type for tensor in node.inputs[:2])
     if data == "INT8":
         fits = weights in INTEGER_WEIGHTS and node.output.type in integer_outputs
@@ -108,7 +109,8 @@ takes(
 
 @ynnpack.rule(CONVOLUTIONS)
 def convolution_types(node: Node) -> Iterator[str]:
-    """There is a bias; 8-bit data has an int8 filter and an int32 bias, float data its own type."""
+    """Needs a bias. It needs an int8 filter and an int32 bias for 8-bit data, and the data's own
+    type for float data."""
     data, weights, bias = (tensor and tensor.type for tensor in map(node.input, range(3)))
     wanted = ("INT8", "INT32") if data in ("INT8", "UINT8") else (data, data)
     if (weights, bias) != wanted:
@@ -117,7 +119,7 @@ def convolution_types(node: Node) -> Iterator[str]:
 
 @ynnpack.rule(CONVOLUTIONS)
 def channels_agree(node: Node) -> Iterator[str]:
-    """The channel counts of the data, the filter, the bias and the output agree."""
+    """Needs the channel counts of the data, the filter, the bias and the output to agree."""
     data, weights, output = node.inputs[0].shape, node.inputs[1].shape, node.output.shape
     if node.op == "CONV_2D":
         channels, divides = weights[0], data[3] % weights[3] == 0
@@ -133,7 +135,7 @@ def channels_agree(node: Node) -> Iterator[str]:
 
 @ynnpack.rule("DEPTHWISE_CONV_2D")
 def multiplier_agrees(node: Node) -> Iterator[str]:
-    """A positive `depth_multiplier` agrees with the shapes."""
+    """Needs a positive `depth_multiplier` to agree with the shapes."""
     stated, actual = node.options["depth_multiplier"], node.inputs[1].shape[3]
     actual //= node.inputs[0].shape[3]
     if stated > 0 and stated != actual:
@@ -142,7 +144,7 @@ def multiplier_agrees(node: Node) -> Iterator[str]:
 
 @ynnpack.rule("FULLY_CONNECTED")
 def bias_type(node: Node) -> Iterator[str]:
-    """The bias is int32 for int8 data and float for float data."""
+    """Needs an int32 bias for int8 data, and a float one for float data."""
     data, bias = node.inputs[0].type, node.input(2)
     wanted = ("INT32",) if data == "INT8" else FLOATS
     if bias and data in (*FLOATS, "INT8") and bias.type not in wanted:
@@ -151,7 +153,7 @@ def bias_type(node: Node) -> Iterator[str]:
 
 @ynnpack.rule("FULLY_CONNECTED")
 def units_fill_bytes(node: Node) -> Iterator[str]:
-    """The number of units is even for 4-bit weights, and a multiple of 4 for 2-bit ones."""
+    """Needs an even number of units for 4-bit weights, and a multiple of 4 for 2-bit ones."""
     weights = node.inputs[1]
     if weights.shape[0] % PER_BYTE.get(weights.type, 1):
         yield f"there are {weights.shape[0]} units of {weights.type.lower()}"
@@ -159,14 +161,15 @@ def units_fill_bytes(node: Node) -> Iterator[str]:
 
 @ynnpack.rule("BATCH_MATMUL")
 def hybrid_is_asymmetric(node: Node) -> Iterator[str]:
-    """Float data with integer weights has `asymmetric_quantize_inputs` set."""
+    """Needs `asymmetric_quantize_inputs` to be set for float data with integer weights."""
     if node.inputs[0].type in FLOATS and node.inputs[1].type in INTEGER_WEIGHTS:
         yield from option("asymmetric_quantize_inputs", True).findings(node)
 
 
 @ynnpack.rule("STABLEHLO_COMPOSITE")
 def composite_is_inlined(node: Node) -> Iterator[str]:
-    """Any other composite is inlined first, and the nodes of its decomposition are judged."""
+    """Needs any other composite to be inlined first, so that it can judge the nodes of its
+    decomposition."""
     yield f"the composite is {node.options['name']!r}"
 
 

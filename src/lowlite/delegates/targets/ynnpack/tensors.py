@@ -29,12 +29,12 @@ def is_quantized(tensor: Tensor) -> bool:
 
 def _subject(positions: tuple[int, ...]) -> str:
     inputs = f"input{'s' * (len(positions) != 1)} {either(positions, 'and') if positions else ''}"
-    return f"{inputs.strip().capitalize()} and outputs"
+    return f"{inputs.strip()} and outputs"
 
 
 @rule
 def _typed(node: Node, positions: tuple[int, ...], **_: object) -> Iterator[str]:
-    """{subject} are {types}."""
+    """Needs {subject} to be {types}."""
     for label, tensor in labelled(node, *positions):
         if tensor.type not in TYPES:
             yield f"{label} is {tensor.type.lower()}"
@@ -42,7 +42,8 @@ def _typed(node: Node, positions: tuple[int, ...], **_: object) -> Iterator[str]
 
 @rule
 def _rows_fill_bytes(node: Node, positions: tuple[int, ...]) -> Iterator[str]:
-    """The last dimension of a 4-bit tensor is even, and that of a 2-bit one a multiple of 4."""
+    """Needs the last dimension of a 4-bit tensor to be even, and that of a 2-bit one a multiple of
+    4."""
     for label, tensor in labelled(node, *positions):
         if (1, *tensor.shape)[-1] % PER_BYTE.get(tensor.type, 1):
             yield f"{label} is {tensor.type.lower()} of shape {tensor.shape}"
@@ -52,7 +53,7 @@ def _rows_fill_bytes(node: Node, positions: tuple[int, ...]) -> Iterator[str]:
 def _simply_quantized(
     node: Node, positions: tuple[int, ...], per_channel: tuple[int, ...], exception: str
 ) -> Iterator[str]:
-    """A quantized tensor has one scale{exception}."""
+    """Needs a quantized tensor to have one scale{exception}."""
     exempt = [f"input {position}" for position in per_channel]
     for label, tensor in labelled(node, *positions):
         if (quantization := tensor.quantization) and is_quantized(tensor):
@@ -87,7 +88,7 @@ def _described(parameters: tuple[float, int] | None) -> str:
 
 @rule
 def same_quantization(node: Node, position: int) -> Iterator[str]:
-    """The output has the scale and zero point of input {position}."""
+    """Needs the output to have the scale and zero point of input {position}."""
     given = _parameters(node.inputs[position])
     for index, output in enumerate(node.outputs):
         if (made := _parameters(output)) != given:
@@ -96,7 +97,7 @@ def same_quantization(node: Node, position: int) -> Iterator[str]:
 
 @rule
 def not_empty(node: Node, positions: tuple[int, ...]) -> Iterator[str]:
-    """No dimension of input {positions} is 0."""
+    """Needs no dimension of input {positions} to be 0."""
     for position in positions:
         if 0 in (shape := node.inputs[position].shape):
             yield f"input {position} has shape {shape}"
