@@ -40,6 +40,7 @@ function replace(element, ...children) {
 
 const counted = (count, noun) => `${count} ${noun}${count === 1 ? "" : "s"}`;
 const capital = (text) => text.replace(/^./, (first) => first.toUpperCase());
+const plain = (text) => text.replaceAll("`", "");
 const clipped = (text, most) => (text.length > most ? `${text.slice(0, most - 1)}…` : text);
 const scaled = (unit) => (amount) => {
   const power = Math.min(3, Math.floor(Math.log10(Math.max(1, amount.toPrecision(3))) / 3));
@@ -88,7 +89,9 @@ function showReport(next) {
     counted(report.partitions.length, "partition"),
     bytes && html("div", {}, `${size(bytes)} cross their borders in each run`));
 
-  replace(page.fix, report.fix && [capital(report.fix.text), html("code", {}, report.fix.command)]);
+  replace(page.fix, report.fix && [
+    `Next step: ${plain(report.fix.text)}`, html("code", {}, report.fix.command),
+  ]);
   page.fix.hidden = !report.fix;
 
   const section = (cause) => (cause.fails ? "failure" : cause.symptom ? "symptom" : cause.kind);
@@ -119,7 +122,7 @@ function causeEntry(cause, total) {
     html("small", {}, counted(boxes.length, "node"),
       cause.multiply_adds && `, ${work(cause.multiply_adds)}`,
       `: ${clipped(operators.join(", "), 70)}`),
-    cause.advice && html("small", {}, cause.advice));
+    cause.advice && html("small", {}, plain(cause.advice)));
 }
 
 function partitionEntry(partition, number) {
