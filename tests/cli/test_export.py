@@ -64,6 +64,14 @@ def test_a_library_names_the_model_that_it_cannot_hold(command, digits):
     growing().save("growing.tflite")
     assert command("export", digits, "words.tflite", *LIBRARY).refuses("words.tflite", "STRING")
     assert command("export", "growing.tflite", *LIBRARY).refuses("growing.tflite", "--max-size")
+    b = lowlite.Builder()
+    rows = b.op("RANGE", [0, b.input((), "int32"), 1], b.tensor((1,), "int32"))
+    sums = [b.op("CUMSUM", [rows, 0], b.tensor((1,), "int32"))]
+    for _ in range(9):
+        sums.append(b.op("CUMSUM", [sums[-1], 0], b.tensor((1,), "int32")))
+    b.build(b.op("ADD_N", sums, b.tensor((1,), "int32"))).save("huge.tflite")
+    outcome = command("export", "huge.tflite", *LIBRARY, "--max-size", 2**28)
+    assert outcome.refuses("huge.tflite", "GiB")
 
 
 def test_a_signature_that_cannot_be_compiled_is_left_out_with_a_note(command):

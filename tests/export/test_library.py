@@ -363,3 +363,17 @@ def test_weights_are_stored_once_for_all_shapes(tmp_path, rng):
     b.build(b.op("FULLY_CONNECTED", [x, weights, None], b.tensor((1, 512)))).save(tmp_path / "m")
     path = export(tmp_path / "m", tmp_path / "m", "--shape=x=2,1024", output=tmp_path / "lib.so")
     assert weights.nbytes < path.stat().st_size < 1.2 * weights.nbytes
+
+
+def test_a_c_program_is_clean_under_the_sanitizers(folder, tmp_path, monkeypatch, rng):
+    model, compiler = folder / "convolution.tflite", "cc -fsanitize=address,undefined"
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("CC", compiler)
+    export(model)
+    linking = ["-L.", "-ltensorflowlite_c", "-Wl,-rpath,.", "-o", "invoke"]
+    subprocess.run([*compiler.split(), EXAMPLES / "invoke.c", *linking], check=True)
+    (inputs := random_inputs(model, rng))[0].tofile("in")
+    done = subprocess.run(["./invoke", model, "in", "out", "2"], capture_output=True, timeout=120)
+    assert (done.returncode, done.stderr) == (0, b"")
+    [want] = litert(model, inputs)
+    assert_close([np.fromfile("out", np.float32).reshape(want.shape)], [want])

@@ -14,6 +14,7 @@ import numpy as np
 from lowlite import ir
 from lowlite.codegen.build import Options, build, build_team
 from lowlite.compiler.sizes.padder import Padded
+from lowlite.errors import Error
 from lowlite.export.bounds import axes_of
 from lowlite.export.library import tables
 from lowlite.export.library.tables import Axis, Binding, Shape
@@ -94,7 +95,11 @@ class _Compilation:
         self._artifacts: list[Artifact] = []
 
     def table(self) -> tables.Model:
-        model, graphs = self._model, [*map(self._graph, self._model.graphs)]
+        model = self._model
+        try:
+            graphs = [*map(self._graph, model.graphs)]
+        except Error as error:
+            raise type(error)(f"{model.name}: {error}") from None
         scratch = self._arena.reserve(max(x.scratch_bytes for x in self._artifacts))
         return tables.Model(
             name=model.name,
