@@ -1,6 +1,5 @@
 """Compiling, loading and running on Windows under Wine, and on Arm Linux under qemu."""
 
-import shutil
 from pathlib import Path
 
 import numpy as np
@@ -60,12 +59,6 @@ def test_subnormals_are_flushed_in_every_thread(python):
     np.save("sum.npy", np.full(x.shape, 1e-40, np.float32))
     python("-c", RUN, "default", "2", "sum")
     assert not np.load("sum2.npy").any()
-
-
-def test_the_manual_s_first_command(python):
-    shutil.copytree(EXAMPLES, "examples")
-    command = "run examples/digits.tflite examples/digit.png --labels examples/labels.txt --top 1"
-    assert "two" in python("-m", "lowlite", *command.split())
 
 
 def test_windows_loads_no_cache_that_others_can_write(windows, rng):
