@@ -79,7 +79,7 @@ def export(
     exact: Exact = False,
     json: Json = False,
 ) -> None:
-    """Write a model as ONNX, TVM Relax, an object file or a library with TFLite's C API.
+    """Write a model as ONNX, Relax, an object file or a C library.
 
     Examples:
         lowlite export model.tflite --to onnx -o model.onnx
