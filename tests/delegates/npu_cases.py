@@ -3,10 +3,13 @@
 The text of a tensor is as in `rule_cases`.
 """
 
+import itertools
+
 import numpy as np
 from delegates.rule_cases import Case, cases
 
-TYPES = ("float32", "int8", "uint8", "int16", "int32", "int64", "bool")
+NUMBERS = ("float32", "int8", "uint8", "int16", "int32", "int64")
+TYPES = (*NUMBERS, "bool")
 X, HALF, BIAS = "TYPE 1x4x4x2", "TYPE 1x2x2x2", "BIAS 2 const"
 STEPS = {"stride_h": 1, "stride_w": 1}
 POOL = {"filter_height": 2, "filter_width": 2, "stride_h": 2, "stride_w": 2, "padding": "VALID"}
@@ -110,13 +113,14 @@ def typed(op, dtype="int8"):
 
 
 def every_type():
+    logical = ["LOGICAL_AND", "LOGICAL_NOT", "LOGICAL_OR", "REDUCE_ALL", "REDUCE_ANY"]
     for op in TEMPLATES:
-        for dtype in TYPES:
-            if (dtype == "bool") >= op.startswith(("LOGICAL", "REDUCE_A")):
-                yield typed(op, dtype)
-    for old in TYPES:
-        for new in TYPES:
-            yield Case("CAST", [f"{old} 4"], [f"{new} 4"])
+        yield from (typed(op, dtype) for dtype in NUMBERS if op not in logical)
+    movers = ["CONCATENATION", "GATHER", "PACK", "RESHAPE", "SELECT_V2", "SLICE", "TRANSPOSE"]
+    for op in [*logical, *movers, "EQUAL"]:
+        yield typed(op, "bool")
+    for old, new in itertools.permutations(TYPES, 2):
+        yield Case("CAST", [f"{old} 4"], [f"{new} 4"])
     for old in TYPES[:5]:
         for new in TYPES[1:4]:
             yield Case("QUANTIZE", [f"{old} 4"], [f"{new} 4 rescaled"])
@@ -219,9 +223,11 @@ def operands():
             {0: case.inputs[0].replace("int8", "float32")},
             case.outputs[0].replace("int8", "float32"),
         )
-    for value in (126, 127):
-        weights = tensor("int8", (2, 65540), value, scale=0.5)
-        yield typed("FULLY_CONNECTED").but({0: "int8 1x65540", 1: weights})
+    for op in ("DEPTHWISE_CONV_2D", "TRANSPOSE_CONV"):
+        yield typed(op).but({1: typed(op).inputs[1].replace("const", "")})
+    for depth, value in [(65536, 127), (65536, -128), (65537, 1)]:
+        weights = tensor("int8", (2, depth), value, scale=0.5)
+        yield typed("FULLY_CONNECTED").but({0: f"int8 1x{depth}", 1: weights})
     for bias in (2**40 - 1, 2**40):
         yield typed("FULLY_CONNECTED", "int16").but({2: tensor("int64", [2], bias, scale=0.25)})
     for signature in [(-1, 4, 4, 2), (1, -1, 4, 2)]:

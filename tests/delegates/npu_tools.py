@@ -16,6 +16,7 @@ SYSTEMS = {
     "ethos-u65": (256, "Ethos_U65_High_End", "Dedicated_Sram"),
     "ethos-u85": (256, "Ethos_U85_SYS_DRAM_Mid", "Dedicated_Sram_384KB"),
 }
+CPU_SECONDS = 2  # for each file, as Vela can also loop forever
 
 
 def results(target, models):
@@ -60,9 +61,12 @@ def _micro():
 
 
 def _in_child(tool, file):
+    import resource
+
     reader, writer = os.pipe()
     if not (child := os.fork()):
         try:
+            resource.setrlimit(resource.RLIMIT_CPU, (CPU_SECONDS, CPU_SECONDS))
             for stream in (1, 2):
                 os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
             with open(writer, "wb") as pipe:

@@ -74,7 +74,13 @@ def show(report: Report) -> None:
     )
     for title, entries in ("Metadata", report["metadata"]), ("Attached file", report["files"]):
         show_table([title, "Size"], [(x["name"], size(x["bytes"])) for x in entries], ["Size"])
-    if missing := [x["name"] for x in operators if not x["supported"]]:
+    if compiled := report["compiled"]:
+        show_line()
+        show_line(
+            f"The file was compiled for {compiled['device']} by {compiled['compiler']}.", "bold"
+        )
+        show_line(f"To run, check or export the model, use {compiled['use']}.")
+    elif missing := [x["name"] for x in operators if not x["supported"]]:
         show_line()
         show_line(f"lowlite does not support {', '.join(missing)}.", "bold")
 

@@ -8,6 +8,7 @@ from lowlite.errors import InputError, UnsupportedError
 from lowlite.ir import Program
 from lowlite.lowering.operation import LOWERINGS, name_of
 from lowlite.model import Buffer, Model, Tensor
+from lowlite.model.vendors import compilation_of
 from lowlite.tools import tensors
 from lowlite.tools.reporting import Report
 
@@ -19,6 +20,7 @@ def inspect(path: Path, *, ir: bool, after: str | None = None) -> Report:
     report = {
         "bytes": path.stat().st_size,
         "description": model.description,
+        "compiled": _compilation(model),
         "subgraphs": len(model.graphs),
         "inputs": [_describe(tensor.name, tensor) for tensor in main.inputs],
         "outputs": [_describe(tensor.name, tensor) for tensor in main.outputs],
@@ -72,6 +74,11 @@ def _why_not_whole(program: Program) -> str | None:
             return "has sizes that only a run reveals"
     regions = (region for node in program.nodes for region in node.regions)
     return next(filter(None, map(_why_not_whole, regions)), None)
+
+
+def _compilation(model: Model) -> Report | None:
+    found = compilation_of(model)
+    return found and {"compiler": found.compiler, "device": found.device, "use": found.original}
 
 
 def _describe(name: str, tensor: Tensor) -> Report:

@@ -5,8 +5,8 @@ node is on the CPU if its copy is found, and otherwise inside the first of the a
 that needs its result.
 """
 
-from collections import defaultdict
-from collections.abc import Hashable, Iterable, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 
 from lowlite.model import Graph, Model, Operator, Tensor
@@ -59,8 +59,9 @@ def _differing_ends(graph: Graph, copy: Graph) -> str | None:
         theirs = [tensor for tensor in theirs if not _is_scratch(tensor, graph)]
         if len(ours) != len(theirs):
             return f"its number of {side} is {len(theirs)}, and the model's is {len(ours)}"
-        if sorted(map(_describe, ours)) != sorted(map(_describe, theirs)):
-            return f"its {side} are {_listed(theirs)}, and the model's are {_listed(ours)}"
+        wanted, found = Counter(map(_describe, ours)), Counter(map(_describe, theirs))
+        for has, lacks in zip(found - wanted, wanted - found, strict=False):
+            return f"it has an {side[:-1]} {has} where the model has {lacks}"
     return None
 
 
@@ -75,45 +76,64 @@ def _describe(tensor: Tensor) -> str:
     return f"{tensor.type.lower()} {list(tensor.shape)}{scale}"
 
 
-def _listed(tensors: Sequence[Tensor], most: int = 3) -> str:
-    return ", ".join([*map(_describe, tensors[:most]), *["..."] * (len(tensors) > most)]) or "none"
-
-
 def _place(graph: Graph, copy: Graph, code: str) -> Placement:
     originals = _originals(graph, [each for each in copy.operators if each.custom_code != code])
-    writers = {x: index for index, each in enumerate(graph.operators) for x in each.outputs}
-    named = defaultdict(list)
-    for tensor in writers:
-        named[tensor.name].append(tensor)
-    unplaced = set(range(len(graph.operators))) - set(originals.values())
-    partitions: list[list[int]] = []
-
-    def absorb(tensors: Iterable[Tensor | None]) -> None:
-        """Put what these are computed from in the latest partition."""
-        pending = list(tensors)
-        while pending and partitions:
-            tensor = pending.pop()
-            if tensor and (index := writers.get(tensor)) is not None and index in unplaced:
-                unplaced.remove(index)
-                partitions[-1].append(index)
-                pending += graph.operators[index].inputs
-
+    filling = _Filling(graph, set(originals.values()))
+    # Vela may write a concatenation in parts, and only the last one completes it.
+    last_writers = {x: each for each in copy.operators for x in each.outputs}
     for operator in copy.operators:
         if operator in originals:
-            absorb(graph.operators[originals[operator]].inputs)
+            filling.run_on_cpu(originals[operator])
         else:
-            partitions.append([])
-            absorb(named[x.name][0] for x in operator.outputs if len(named[x.name]) == 1)
-    absorb(graph.outputs)
-    if partitions:
-        partitions[-1] += unplaced
-    elif needed := [index for index in sorted(unplaced) if _writes_output(graph, index)]:
-        raise MismatchError(f"it lacks the model's {graph.operators[needed[0]].op}")
-    return Placement(frozenset(originals.values()), [sorted(each) for each in partitions if each])
+            results = [x for x in operator.outputs if last_writers[x] is operator]
+            filling.add_partition(operator.inputs, results)
+    return Placement(frozenset(originals.values()), filling.finish())
 
 
-def _writes_output(graph: Graph, index: int) -> bool:
-    return any(tensor in graph.outputs for tensor in graph.operators[index].outputs)
+class _Filling:
+    """Gives out the nodes that are not on the CPU, as the compiled graph is read in order."""
+
+    def __init__(self, graph: Graph, on_cpu: set[int]) -> None:
+        self.graph = graph
+        self.writers = {x: i for i, each in enumerate(graph.operators) for x in each.outputs}
+        uses = Counter(tensor.name for tensor in graph.tensors)
+        self.named = {tensor.name: tensor for tensor in graph.tensors if uses[tensor.name] == 1}
+        self.unplaced = set(range(len(graph.operators))) - on_cpu
+        self.pending = set(self.writers)  # the tensors that nothing has computed so far
+        self.partitions: list[list[int]] = []
+
+    def run_on_cpu(self, index: int) -> None:
+        self._absorb(self.graph.operators[index].inputs)
+        self.pending.difference_update(self.graph.operators[index].outputs)
+
+    def add_partition(self, inputs: Iterable[Tensor | None], outputs: Iterable[Tensor]) -> None:
+        self.partitions.append([])
+        self._absorb(self.named.get(tensor.name) for tensor in outputs)
+        if not self.partitions[-1]:
+            # Vela does not list a result that only the NPU reads, so go by what is read.
+            read = {self.named.get(tensor.name) for tensor in inputs if tensor} - {None}
+            for index in sorted(self.unplaced):
+                operands = self.graph.operators[index].inputs
+                if read.intersection(operands) and self.pending.isdisjoint(operands):
+                    self._absorb(self.graph.operators[index].outputs)
+
+    def finish(self) -> list[list[int]]:
+        if self.partitions:
+            self.partitions[-1] += self.unplaced
+        elif lost := self.unplaced.intersection(map(self.writers.get, self.graph.outputs)):
+            raise MismatchError(f"it lacks the model's {self.graph.operators[min(lost)].op}")
+        return [sorted(each) for each in self.partitions if each]
+
+    def _absorb(self, tensors: Iterable[Tensor | None]) -> None:
+        """Put what these are computed from in the latest partition."""
+        wanted = list(tensors)
+        while wanted and self.partitions:
+            tensor = wanted.pop()
+            if tensor and (index := self.writers.get(tensor, -1)) in self.unplaced:
+                self.unplaced.remove(index)
+                self.partitions[-1].append(index)
+                self.pending.difference_update(self.graph.operators[index].outputs)
+                wanted += self.graph.operators[index].inputs
 
 
 def _originals(graph: Graph, copies: list[Operator]) -> dict[Operator, int]:
@@ -131,7 +151,7 @@ def _originals(graph: Graph, copies: list[Operator]) -> dict[Operator, int]:
         name += f" that writes {copy.outputs[0].name[:100]!r}" if copy.outputs else ""
         if copy not in found:
             raise MismatchError(f"it has a {name}, and the model has none")
-        if not _constants(copy) <= _constants(graph.operators[found[copy]]):
+        if not _same_constants(graph.operators[found[copy]], copy):
             raise MismatchError(f"the {name} has other weights than the model's")
     return found
 
@@ -146,7 +166,11 @@ def _by_names(operator: Operator) -> Hashable:
     return _by_operands(operator), *(tensor and tensor.name for tensor in tensors)
 
 
-def _constants(operator: Operator) -> set[bytes]:
-    """In no order and without booleans, as Vela moves some inputs and encodes true as -1."""
-    stored = (x.buffer for x in operator.inputs if x and x.type != "BOOL")
-    return {buffer.content.tobytes() for buffer in stored if buffer}
+def _same_constants(original: Operator, copy: Operator) -> bool:
+    """Vela adds and moves some inputs, so they are paired by name. It also stores true as -1."""
+    ours, theirs = defaultdict(set), defaultdict(set)
+    for constants, operator in ((ours, original), (theirs, copy)):
+        for tensor in operator.inputs:
+            if tensor and tensor.buffer and tensor.type != "BOOL":
+                constants[tensor.name].add(tensor.buffer.content.tobytes())
+    return all(ours[name] == theirs[name] for name in ours.keys() & theirs.keys())

@@ -1,11 +1,14 @@
-"""What makes Vela reject the whole file, or crash, even in a node that would stay on the CPU."""
+"""What makes Vela reject the whole file, crash, or write a wrong one.
+
+It reads every node, so most of this holds even for a node that would stay on the CPU.
+"""
 
 import math
 from collections.abc import Iterator
 
 from lowlite.delegates import conditions as c
 from lowlite.delegates.nodes import Node
-from lowlite.delegates.rules import Target, failure
+from lowlite.delegates.rules import Target, failure, warning
 from lowlite.delegates.targets.ethos import operands as o
 
 
@@ -74,8 +77,39 @@ def five_intermediates(node: Node) -> Iterator[str]:
         yield f"the number of intermediates is {count}"
 
 
+@failure
+def constant_when_taken(node: Node, what: str) -> Iterator[str]:
+    """Needs {what} to be constant."""
+    if node.accepted:
+        yield from c.constant(1).findings(node)
+
+
+@failure
+def typed_when_taken(node: Node, types: tuple[str, ...]) -> Iterator[str]:
+    """Needs its operands to be {types}."""
+    label, tensor = o.feature_maps(node)[1 if node.op.startswith("SELECT") else 0]
+    if node.accepted and tensor.type.lower() not in types:
+        yield f"{label} is {tensor.type.lower()}"
+
+
+@failure
+def short_rows(node: Node, most: int) -> Iterator[str]:
+    """Needs at most {most} input channels."""
+    if node.accepted and (depth := node.inputs[1].shape[-1]) > most:
+        yield f"there are {depth} input channels"
+
+
+@warning
+def shifted_inputs(node: Node) -> Iterator[str]:
+    """A node that stays on the CPU loses its omitted inputs, so the later ones are misread."""
+    if not node.accepted and None in node.inputs:
+        first = node.inputs.index(None)
+        if any(node.inputs[first:]):
+            yield f"input {first} is omitted"
+
+
 def add_to(npu: Target) -> None:
-    npu.require(whole_bytes, constant_axes)
+    npu.require(whole_bytes, constant_axes, shifted_inputs)
     npu.takes("ARG_MAX HARD_SWISH", c.input_types("INT8 UINT8", 0).failing)
     npu.takes(
         "ABS AVERAGE_POOL_2D ELU EXP GELU HARD_SWISH LEAKY_RELU MAXIMUM MAX_POOL_2D MINIMUM RSQRT",
@@ -84,6 +118,9 @@ def add_to(npu: Target) -> None:
     npu.takes("CONCATENATION", parts_agree)
     npu.takes("DEPTHWISE_CONV_2D", true_multiplier)
     npu.takes("EXPAND_DIMS RESHAPE SQUEEZE", keeps_scale, keeps_size)
+    npu.takes("FULLY_CONNECTED", short_rows(most=1 << 16))
+    npu.takes("TRANSPOSE_CONV", constant_when_taken(what="the weights"))
+    npu.takes("TILE", constant_when_taken(what="the multiples"))
     npu.takes("PAD", constant_paddings)
     npu.takes("SPLIT", c.constant(0).failing)
     npu.takes("SPLIT_V", c.constant(1).failing)

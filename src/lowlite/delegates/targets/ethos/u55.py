@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from lowlite.delegates import conditions as c
 from lowlite.delegates.nodes import Node
 from lowlite.delegates.rules import names
-from lowlite.delegates.targets.ethos import common
+from lowlite.delegates.targets.ethos import common, rejections
 from lowlite.delegates.targets.ethos import operands as o
 
 LONGEST_AXIS = 1 << 16
@@ -27,6 +27,7 @@ npu.takes(
     common.weights_fit(most_8=common.WEIGHT_SUM, most_16=common.WEIGHT_SUM),
     common.bias_fits(bits=40),
 )
+npu.takes("CONV_2D DEPTHWISE_CONV_2D", rejections.constant_when_taken(what="the weights"))
 npu.takes("DEPTHWISE_CONV_2D", c.bounded("stride_h stride_w", most=3))
 
 

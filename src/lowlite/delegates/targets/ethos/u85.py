@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from lowlite.delegates import conditions as c
 from lowlite.delegates.nodes import Node
 from lowlite.delegates.rules import names
-from lowlite.delegates.targets.ethos import common
+from lowlite.delegates.targets.ethos import common, rejections
 from lowlite.delegates.targets.ethos import operands as o
 
 OPERATORS = common.OPERATORS + names("""
@@ -22,6 +22,23 @@ npu.takes(
     common.bias_fits(bits=48),
 )
 npu.takes("SCATTER_ND", c.constant(0, 2))
+
+# Vela accepts wider types than it can then generate code for.
+npu.takes(
+    """
+    AVERAGE_POOL_2D BATCH_MATMUL EXP LEAKY_RELU LOGISTIC MAX_POOL_2D PRELU QUANTIZE RELU RELU6
+    RELU_0_TO_1 RELU_N1_TO_1 RESIZE_BILINEAR RESIZE_NEAREST_NEIGHBOR SOFTMAX SQUARED_DIFFERENCE TANH
+    """,
+    rejections.typed_when_taken(types=common.NARROW),
+)
+npu.takes(
+    """
+    ABS ADD CAST DIV EQUAL GREATER GREATER_EQUAL LESS LESS_EQUAL MAXIMUM MINIMUM MUL NEG NOT_EQUAL
+    REDUCE_MAX REDUCE_MIN SUB SUM
+    """,
+    rejections.typed_when_taken(types=(*common.NARROW, "int32", "bool")),
+)
+npu.takes("SELECT SELECT_V2", rejections.typed_when_taken(types=("int8", "int16", "int32", "bool")))
 
 
 @npu.rule([op for op in OPERATORS if op not in common.IGNORE_ZERO_POINTS])

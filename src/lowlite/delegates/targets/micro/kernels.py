@@ -84,7 +84,7 @@ micro.takes("TRANSPOSE", o.forward_axes)
 micro.takes("L2_NORMALIZATION PRELU STRIDED_SLICE", c.input_rank(0, 4, 0))
 micro.takes("BATCH_MATMUL BROADCAST_TO PAD PADV2 SLICE TRANSPOSE", c.rank(5))
 micro.takes("BATCH_TO_SPACE_ND SPACE_TO_BATCH_ND", c.input_rank(3, 4, 0))
-micro.takes("CONCATENATION", o.few_inputs(most=10))
+micro.takes("CONCATENATION", o.few_inputs(most=10), c.rank(6))
 micro.takes("CONCATENATION L2_NORMALIZATION", c.activation("NONE"))
 micro.takes("UNIDIRECTIONAL_SEQUENCE_LSTM", c.input_count(24), o.plain_lstm)
 
