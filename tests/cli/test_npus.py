@@ -48,7 +48,7 @@ def test_mistakes_in_the_command(command, files):
         "inspect --ir",
         "fix --target gpu -o out",
         "export --to onnx -o out",
-        "export --to object -o out.o",
+        "export --to object --cpu cortex-a76 -o out.o",
     ],
 )
 def test_a_command_says_which_file_to_use(command, files, line):

@@ -139,6 +139,8 @@ def windows():
         ]:
             sizes = {0: f"int8 1x{extent}x{extent}x2"}, f"int8 1x{result}x{result}x2"
             yield typed(op).but(*sizes, stride_h=stride, stride_w=stride, padding=padding)
+    grouped = {0: "int8 1x9x9x2", 1: "int8 2x3x3x1 const"}, "int8 1x2x2x2"
+    yield typed("CONV_2D").but(*grouped, stride_h=4, stride_w=4, padding="VALID")
     for size in (8, 9):
         window = {"filter_height": size, "filter_width": size, **STEPS}
         yield typed("AVERAGE_POOL_2D").but({}, "int8 1x4x4x2", padding="SAME", **window)
@@ -178,6 +180,10 @@ def axes():
         yield Case("MEAN", [f"int8 {shape(*extents)}", ints(*over)], [f"int8 {shape(*result)}"])
     for depth in (127, 128):
         yield typed("ARG_MAX").but({0: f"int8 1x4x4x{depth}"})
+    yield typed("ARG_MAX").but({0: "int8 2x4x4x2"}, "int32 2x4x4")
+    yield typed("PAD").but({1: TEMPLATES["PAD"].inputs[1].astype(np.int64)})
+    for dtype in ("float32", "int8"):
+        yield typed("PRELU", dtype).but({0: f"{dtype} 2x2x4x4x2"}, f"{dtype} 2x2x4x4x2")
     yield typed("ARG_MAX").but({1: ints(1)}, "int32 1x4x2")
     for steps in [(1, 1, 1, 2), (2, 1, 1, 1), (1, 3, 1, 1), (1, -1, 1, 1)]:
         result = np.zeros((1, 4, 4, 2))[tuple(slice(None, None, step) for step in steps)].shape
@@ -234,6 +240,8 @@ def operands():
         yield typed("RELU").but(
             {0: tensor("int8", (1, 4, 4, 2), scale=0.5, shape_signature=signature)}
         )
+    yield typed("PRELU", "int16").but({1: tensor("int8", [2], [-1, 3], scale=0.5)})
+    yield typed("PRELU", "int16").but({1: "int8 2"})
     yield typed("DEPTHWISE_CONV_2D").but(depth_multiplier=0)
     yield typed("SOFTMAX").but({}, "int8 1x4x4x2")
     yield typed("ADD").but(fused_activation_function="RELU6")

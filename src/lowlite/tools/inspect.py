@@ -77,8 +77,9 @@ def _why_not_whole(program: Program) -> str | None:
 
 
 def _compilation(model: Model) -> Report | None:
-    found = compilation_of(model)
-    return found and {"compiler": found.compiler, "device": found.device, "use": found.original}
+    if (found := compilation_of(model)) is None:
+        return None
+    return {"compiler": found.compiler, "device": found.device, "use": found.original}
 
 
 def _describe(name: str, tensor: Tensor) -> Report:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from lowlite.delegates.compiled.matching import MismatchError, Placement, placements
+from lowlite.delegates.conditions import labelled
 from lowlite.delegates.nodes import GraphView, Node
 from lowlite.delegates.rules import Rule, Target, advises, rule
 from lowlite.delegates.targets import TARGETS, find_target
@@ -40,7 +41,7 @@ def _not_compiled(node: Node, compilation: str, original: str) -> Iterator[str]:
 
 def compiled_target(model: Model, source: ModelSource) -> Target:
     """`source` is what the compiler made of `model`."""
-    name = os.fspath(source) if isinstance(source, str | os.PathLike) else "The compiled model"
+    name = os.fspath(source) if isinstance(source, str | os.PathLike) else "The compiled file"
     compiled = load(source)
     compilation = vendors.compilation_of(compiled) or vendors.empty_compilation(compiled)
     if earlier := vendors.compilation_of(model):
@@ -82,6 +83,8 @@ def _known_rules(model: Model, compilation: vendors.Compilation) -> Target:
     if compilation.code != vendors.ETHOS_U:
         target = Target(name, compilation.device)
         target.operators = {each.op: [] for graph in model.graphs for each in graph.operators}
+        if compilation.code == vendors.EDGE_TPU:
+            target.require(_not_float)
         return target
     # A file without NPU code does not name its NPU. What the U85 refuses, every Ethos-U does.
     ethos = find_target(name.lower() if name.lower() in TARGETS else "ethos-u85")
@@ -95,6 +98,14 @@ def _known_rules(model: Model, compilation: vendors.Compilation) -> Target:
             for operator, rules in ethos.operators.items()
         },
     )
+
+
+@rule
+def _not_float(node: Node) -> Iterator[str]:
+    """Needs quantized tensors."""
+    for label, tensor in labelled(node):
+        if tensor.type.startswith("FLOAT"):
+            yield f"{label} is {tensor.type.lower()}"
 
 
 def _observations(

@@ -167,10 +167,14 @@ def _by_names(operator: Operator) -> Hashable:
 
 
 def _same_constants(original: Operator, copy: Operator) -> bool:
-    """Vela adds and moves some inputs, so they are paired by name. It also stores true as -1."""
-    ours, theirs = defaultdict(set), defaultdict(set)
-    for constants, operator in ((ours, original), (theirs, copy)):
-        for tensor in operator.inputs:
-            if tensor and tensor.buffer and tensor.type != "BOOL":
-                constants[tensor.name].add(tensor.buffer.content.tobytes())
+    """Vela adds and moves some inputs, so they are paired by name."""
+    ours, theirs = _constants(original), _constants(copy)
     return all(ours[name] == theirs[name] for name in ours.keys() & theirs.keys())
+
+
+def _constants(operator: Operator) -> dict[str, set[bytes]]:
+    found = defaultdict(set)
+    for tensor in operator.inputs:
+        if tensor and tensor.buffer and tensor.type != "BOOL":  # Vela stores true as -1
+            found[tensor.name].add(tensor.buffer.content.tobytes())
+    return found

@@ -99,6 +99,13 @@ def short_rows(node: Node, most: int) -> Iterator[str]:
         yield f"there are {depth} input channels"
 
 
+@failure
+def slopes_like_data(node: Node) -> Iterator[str]:
+    """Needs the slopes to have the data's type, unless they are constant and all equal."""
+    if node.accepted and len(set(c.stored_values(node.inputs[1]))) != 1:
+        yield from c.same_type().findings(node)
+
+
 @warning
 def shifted_inputs(node: Node) -> Iterator[str]:
     """A node that stays on the CPU loses its omitted inputs, so the later ones are misread."""
@@ -120,6 +127,7 @@ def add_to(npu: Target) -> None:
     npu.takes("EXPAND_DIMS RESHAPE SQUEEZE", keeps_scale, keeps_size)
     npu.takes("FULLY_CONNECTED", short_rows(most=1 << 16))
     npu.takes("TRANSPOSE_CONV", constant_when_taken(what="the weights"))
+    npu.takes("PRELU", slopes_like_data)
     npu.takes("TILE", constant_when_taken(what="the multiples"))
     npu.takes("PAD", constant_paddings)
     npu.takes("SPLIT", c.constant(0).failing)

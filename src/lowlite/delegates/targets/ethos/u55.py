@@ -91,6 +91,20 @@ def among_few_channels(node: Node, most: int) -> Iterator[str]:
         yield f"the axis has {depth} elements"
 
 
+@npu.failure("ARG_MAX")
+def within_one_image(node: Node) -> Iterator[str]:
+    """Needs the axes before the last three to have size 1."""
+    if node.accepted and math.prod((shape := node.inputs[0].shape)[:-3]) > 1:
+        yield f"input 0 has shape {list(shape)}"
+
+
+@npu.failure("CONV_2D", most=3)
+def short_depthwise_strides(node: Node, most: int) -> Iterator[str]:
+    """Needs strides of at most {most} where each group has one input channel."""
+    if node.accepted and node.inputs[0].shape[-1] > node.inputs[1].shape[-1] == 1:
+        yield from c.bounded("stride_h stride_w", most=most).findings(node)
+
+
 @npu.rule("REVERSE_V2")
 def reverses_nothing(node: Node) -> Iterator[str]:
     """Needs an empty list of axes, as it cannot reverse any."""
@@ -113,7 +127,7 @@ def simple_int32_transpose(node: Node) -> Iterator[str]:
     if x.type != "INT32" or not order:
         return
     batch, height, width, depth = o.nhwc(x.shape)[-4:]
-    allowed = {
+    allowed: dict[tuple[int, ...], bool] = {
         (0, 1, 2, 3): depth <= 1 << 15,
         (0, 2, 1, 3): batch == 1 and max(height, width) <= LONGEST_AXIS and depth <= 1 << 14,
         (0, 1, 3, 2): max(batch * height, width, depth) <= LONGEST_AXIS,

@@ -66,6 +66,7 @@ micro.takes(
     "REVERSE_V2 SUM",
     c.input_types("int32", 1),
 )
+micro.takes("PAD PADV2", c.input_types("int32", 1))
 micro.takes("CONV_2D FULLY_CONNECTED LOGISTIC SUM TANH", c.same_type(0))
 micro.takes("BATCH_MATMUL", c.same_type())
 
@@ -78,10 +79,10 @@ micro.takes(
 micro.takes("SPLIT_V", c.constant(2))
 micro.takes("STRIDED_SLICE", c.constant(1, 2, 3), o.plain_slice)
 micro.takes("RESHAPE SQUEEZE", o.keeps_size)
-micro.takes("CUSTOM:TFLite_Detection_PostProcess", c.output_rank(1, 3))
+micro.takes("CUSTOM:TFLite_Detection_PostProcess", o.sized_detections)
 micro.takes("TRANSPOSE", o.forward_axes)
 
-micro.takes("L2_NORMALIZATION PRELU STRIDED_SLICE", c.input_rank(0, 4, 0))
+micro.takes("L2_NORMALIZATION STRIDED_SLICE", c.input_rank(0, 4, 0))
 micro.takes("BATCH_MATMUL BROADCAST_TO PAD PADV2 SLICE TRANSPOSE", c.rank(5))
 micro.takes("BATCH_TO_SPACE_ND SPACE_TO_BATCH_ND", c.input_rank(3, 4, 0))
 micro.takes("CONCATENATION", o.few_inputs(most=10), c.rank(6))
@@ -95,7 +96,7 @@ micro.takes(
 micro.takes("SVDF TRANSPOSE_CONV", o.weights(position=1, narrow=("int8",)))
 micro.takes("UNIDIRECTIONAL_SEQUENCE_LSTM", o.weights(position=2, narrow=("int8",)))
 micro.takes("FULLY_CONNECTED", o.symmetric_weights, o.one_scale(side="input", dtype="int4"))
-micro.takes("PRELU", o.weights(position=1, narrow=("int8",)))
+micro.takes("PRELU", o.weights(position=1, narrow=("int8",)), o.few_float_axes(most=4))
 micro.takes("ADD", o.quantized)
 micro.takes("ADD DIV SUB", o.plain_int32)
 micro.takes("AVERAGE_POOL_2D CONCATENATION MAX_POOL_2D REDUCE_MAX REDUCE_MIN", o.unscaled)

@@ -34,6 +34,13 @@ def sized_types(node: Node) -> Iterator[str]:
 
 
 @rule
+def few_float_axes(node: Node, most: int) -> Iterator[str]:
+    """Needs float32 data to have rank at most {most}."""
+    if node.output.type == "FLOAT32":
+        yield from c.rank(most).findings(node)
+
+
+@rule
 def few_inputs(node: Node, most: int) -> Iterator[str]:
     """Needs at most {most} inputs."""
     if len(node.inputs) > most:
@@ -155,6 +162,13 @@ def fixed_output(node: Node, steps: int, zero_point: int) -> Iterator[str]:
     scale, point = _parameters(node.output)
     if node.output.type == "INT8" and (scale, point) != (1 / steps, zero_point):
         yield f"the output has scale {scale:.6g} and zero point {point}"
+
+
+@rule
+def sized_detections(node: Node) -> Iterator[str]:
+    """Needs the file to store the shapes of the outputs, or the kernel writes past their ends."""
+    if not all(tensor.shape for tensor in node.outputs):
+        yield "an output has no shape"
 
 
 @rule
