@@ -49,6 +49,8 @@ def partitioning(target: Target) -> str:
         f"each needs at least {target.min_nodes} nodes": target.min_nodes > 1,
         "a subgraph with a dynamic tensor gets none": target.static_only,
         "a DEQUANTIZE of float16 weights needs its whole subgraph delegated": target.reads_float16,
+        "as the compiler orders the nodes": target.partitions,
+        "none, as a model runs only if every node is accepted": not target.falls_back,
     }
     return "; ".join(text for text, applies in limits.items() if applies) or "no limits"
 
