@@ -13,6 +13,13 @@ from lowlite.compiler.select import kernels, segments
 both_widths = pytest.mark.parametrize("isa", ["avx2", "avx512"])
 
 
+@pytest.fixture(autouse=True, scope="module")
+def small_layers_count():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(segments, "LEAST_WORK", 0)
+        yield
+
+
 def convolution(weights, zero_points=(-7, 0), padding=0, **geometry):
     geometry = {"strides": (1, 1), "dilations": (1, 1), "groups": 1} | geometry
     geometry |= {"padding": ((padding, padding),) * 2, "zero_points": zero_points}

@@ -25,6 +25,7 @@ NIBBLE_STEPS = LIMIT // (2 * 8)  # in a segment of four-bit weights
 ENTRY = np.dtype(np.int16)  # of a table of segments
 
 MOST_VECTORS = 3  # any lane can end a segment, so a wider tile has shorter ones
+LEAST_WORK = 2**16  # multiply-adds; a smaller layer cannot repay the search for segments
 WIDENING_STEPS = 1.2  # what it costs to end a segment
 FEWEST_PIXELS = 8  # with fewer, mispredicting a segment's end costs more than the segment
 # No layer wins whose weights' mean magnitude is above this, and a sample is enough to tell.
@@ -47,18 +48,19 @@ def in_segments(
 ) -> tuple[SegmentedTile, Value] | None:
     """A tile and its packed weights, if those are small enough to beat the word product."""
     is_possible = machine.has_saturating_dot and node.operands[0].dtype.itemsize == 1
-    if not is_possible or layer.is_depthwise or not weights.node.is_constant:
+    is_possible &= weights.node.is_constant and not layer.is_depthwise
+    if not is_possible or layer.multiply_adds < LEAST_WORK:
         return None
     tiles = product_tiles(layer, BYTE_DOT, 1, machine)[:MOST_VECTORS]
     tile = min(tiles, key=lambda tile: layer_cycles(tile, machine))
     word_steps = replace(tile, dot=WORD_DOT).steps
     if tile.pixels < FEWEST_PIXELS or not 1 < tile.steps < np.iinfo(ENTRY).max // 2:
         return None
-    array = np.asarray(ir.constant_value(weights), np.int16)
-    if abs(array.flat[:: array.size // SAMPLES | 1]).mean() > LARGEST_MEAN:
+    array = np.asarray(ir.constant_value(weights))
+    if abs(array.flat[:: array.size // SAMPLES | 1].astype(int)).mean() > LARGEST_MEAN:
         return None
 
-    packed = np.asarray(ir.constant_value(pack_product(ir.constant(array), tile)))
+    packed = np.asarray(ir.constant_value(pack_product(ir.constant(array), tile)), np.int16)
     if (split := _with_safe_steps(packed.reshape(-1, *packed.shape[-2:]))) is None:
         return None
     rows, steps = split
@@ -72,9 +74,12 @@ def in_segments(
 
 
 def _loads(rows: np.ndarray) -> np.ndarray:
-    """Along the last axis: each pair's positive weights' sum, and then its negative ones' size."""
-    signs = np.concatenate([rows.clip(min=0), (-rows).clip(min=0)], axis=-1)
-    return signs[..., ::2] + signs[..., 1::2]
+    """Along a new first axis: each pair's positive weights' sum, and its negative ones' size."""
+    pairs = rows.view(np.int32)  # shifts part them faster than strides do
+    even, odd = pairs.astype(np.int16), (pairs >> 16).astype(np.int16)
+    total = even + odd
+    positive = np.maximum(np.maximum(even, odd), np.maximum(total, 0))
+    return np.stack([positive, positive - total])
 
 
 def _with_safe_steps(runs: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
@@ -84,7 +89,7 @@ def _with_safe_steps(runs: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
     and the others follow the run. None if there are too many of those.
     """
     count, depth, _ = runs.shape
-    peaks = _loads(runs).max(-1)
+    peaks = _loads(runs).max(0).max(-1)
     # A pair's parts may each be rounded up, and a weight of 128 fits no byte.
     parts = np.where(peaks < LIMIT, 1, ir.ceiling_divide(peaks, LIMIT - 2))
     if (most := (parts - 1).sum(1).max()) > depth:
@@ -104,14 +109,13 @@ def _with_safe_steps(runs: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
 
 def _segment_starts(rows: np.ndarray, steps: np.ndarray) -> np.ndarray:
     """Whether each row starts a segment. Each segment goes on for as long as it can."""
-    used = (steps >= 0).any(0).sum()
     starts = np.diff(steps, prepend=-2) != 1
-    loads = _loads(rows[:, :used])
-    running = np.zeros_like(loads[:, 0])
-    for row in range(used):
-        running += loads[:, row]
-        starts[:, row] |= running.max(1) > LIMIT
-        np.copyto(running, loads[:, row], where=starts[:, row, None])
+    loads = _loads(rows[:, : (steps >= 0).any(0).sum()])
+    # As [row, lane, run], each operation runs along the many runs.
+    loads, running = np.hstack(loads.transpose(0, 2, 3, 1)), np.int16(0)
+    for load, start in zip(loads, starts.T, strict=False):
+        start |= (running + load).max(0) > LIMIT
+        running = running * ~start + load
     return starts & (steps >= 0)
 
 
@@ -122,6 +126,6 @@ def _table(starts: np.ndarray, steps: np.ndarray, width: int) -> np.ndarray:
     segments = starts.cumsum(1) - 1
     run, row = np.nonzero(starts)
     table[run, segments[run, row], 0] = steps[run, row]
-    run, row = np.nonzero(steps >= 0)
-    np.add.at(table, (run, segments[run, row], 1), 1)
+    ends = np.where(np.diff(run, append=-1), (steps >= 0).sum(1)[run], np.roll(row, -1))
+    table[run, segments[run, row], 1] = ends - row
     return table.view(np.int8).reshape(count, -1, width)
