@@ -149,3 +149,29 @@ def test_threads_give_the_same_bytes(rng):
     model, inputs = custom_attention(shapes), [random_array(rng, "float32", x) for x in shapes]
     shared = invoke(lowlite.Interpreter(model, num_threads=2), inputs)
     assert_same(shared, native(model, inputs))
+
+
+@pytest.mark.parametrize("queries", [1, 3, 12, 27])
+@pytest.mark.parametrize("hide", [lambda s, m: s + m, lambda s, m: ir.select(m < 0, -np.inf, s)])
+def test_keys_past_the_last_visible_one_are_never_read(queries, hide, rng):
+    """They hold NaNs, which the evaluator is not shown."""
+    q, k, v = operands(rng, (2,), queries, 320, 64, 64)
+    program = traced(attend(hide), q, k, v, np.zeros((queries, 320), np.float32))
+    compiled = Native(program, guard="end")
+    for length in (320, 1, 65, 2, 64, 63, 130, 7):
+        mask = np.float32(np.where(rng.random((queries, 320)) < 0.7, 0, -1e38))
+        mask[:, 0], mask[-1, length - 1], mask[:, length:] = 0, 0, -1e38
+        spoiled = [x.copy() for x in (k, v)]
+        for x in spoiled:
+            x[:, length + 64 :] = np.nan
+        want = ir.evaluate(program, [q, k, v, mask])
+        assert_same(compiled(q, *spoiled, mask), want, relative=1e-5)
+
+
+@pytest.mark.parametrize("queries", [2, 20])
+@pytest.mark.parametrize("row", [-1e38, -np.inf, np.nan])
+def test_a_query_that_sees_no_key_keeps_all_of_them(queries, row, rng):
+    mask = np.full((queries, 200), -1e38, np.float32)
+    mask[:, :5], mask[1] = 0, row
+    function = attend(lambda scores, mask: scores + mask)
+    assert_native_evaluates(function, *operands(rng, (2,), queries, 200), mask, relative=1e-5)

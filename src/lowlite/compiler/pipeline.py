@@ -6,6 +6,7 @@ from lowlite.compiler.passes.attention import fuse_attention
 from lowlite.compiler.passes.batches import split_batch
 from lowlite.compiler.passes.biases import absorb_biases
 from lowlite.compiler.passes.encoding import requantize_into_encodings
+from lowlite.compiler.passes.masks import skip_masked_keys
 from lowlite.compiler.passes.simplify import simplify
 from lowlite.compiler.passes.tabulation import tabulate_chains
 from lowlite.compiler.select.kernels import select_kernels
@@ -24,6 +25,7 @@ PASSES: dict[str, Pass] = {
     "suppression": select_suppressions,
     "simplify": _on_any_machine(simplify),
     "batches": split_batch,
+    "masks": _on_any_machine(skip_masked_keys),
     "attention": fuse_attention,
     "tabulate": tabulate_chains,
     "select": select_kernels,

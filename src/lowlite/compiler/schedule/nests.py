@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import TypeVar
 
 from lowlite.compiler.schedule.kernel import Kernel
+from lowlite.compiler.select.primitives import MOST_ATTENTION_ROWS
 from lowlite.compiler.select.tiles import DepthwiseTile, ProductTile, Sweep, choose_sweep
 from lowlite.ir import Dimension, Node, ceiling_divide
 from lowlite.machines.description import Machine
@@ -13,7 +14,6 @@ from lowlite.machines.description import Machine
 Size = TypeVar("Size", int, Dimension)
 
 FAIR_TRIPS = 14  # enough to divide about evenly among a few threads
-MOST_ATTENTION_ROWS = 8  # which divides the usual widths of a head
 ATTENTION_CHUNK = 64
 
 

@@ -115,6 +115,9 @@ def materialized(x: Value) -> Type:
     return x.type
 
 
+MOST_ATTENTION_ROWS = 8  # keys or channels in a tile. It divides the usual widths of a head
+
+
 class LogitStep(NamedTuple):
     """An elementwise primitive. Each operand is a "term" or an earlier "step", by its number."""
 

@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from lowlite import ir
+from lowlite.compiler.select.primitives import MOST_ATTENTION_ROWS
 from lowlite.compiler.sizes.markers import MARKERS
 from lowlite.ir import Dimension, Node, Program, Shape, Trait, Value, with_entry
 from lowlite.ir.dimensions import Symbol, symbols_in
@@ -102,7 +103,9 @@ class _Analysis:
                 self.inner[node] = self._before_tail(node.operands[0])
             case "attention":
                 _, keys, _ = self.inner[node] = self._before_tail(node.operands[2])
-                corners[1:3] = [with_entry(corner, 1, keys) for corner in corners[1:3]]
+                # The mask must cover the keys that fill up the last tile.
+                keys += MOST_ATTENTION_ROWS
+                corners[1:] = [with_entry(corner, 1, keys) for corner in corners[1:]]
             case "tiled_product":
                 self._limit_product(node, wanted, corners)
             case "winograd_outputs":

@@ -1,0 +1,134 @@
+"""Recognising attention: softmax(f(Q K')) V, where f is a short elementwise function.
+
+Converters write it as two matrix products around a softmax, with or without a composite. So the
+pattern is matched on primitives. f may scale the scores, cap them, and add or apply a mask.
+"""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from lowlite import ir
+from lowlite.compiler.passes.simplify import array_of
+from lowlite.ir import Node, Program, Trait, Value
+
+MOST_STEPS = 12  # of f
+
+
+def rewrite_attention(program: Program, rule: Callable[[Node, Softmax], Value | None]) -> Program:
+    """Try `rule` on each product of a softmax that nothing else reads."""
+    readers = Counter([*program.results, *(x for node in program.nodes for x in node.operands)])
+
+    def rewritten(old: Node, new: Node) -> Value | None:
+        if not _is_float_product(old) or readers[_unwrapped(old.operands[0])] > 1:
+            return None
+        softmax = _as_softmax(_unwrapped(new.operands[0]))
+        return rule(new, softmax) if softmax else None
+
+    return ir.rewrite_knowing(program, rewritten)
+
+
+def _is_float_product(node: Node) -> bool:
+    return node.primitive == "contract" and node["dtype"] == np.float32
+
+
+def _operands(x: Value, primitive: str) -> tuple[Value, ...]:
+    """None, unless that primitive computes `x`."""
+    return x.node.operands if x.node.primitive == primitive else ()
+
+
+def keeps_rows(node: Node) -> bool:
+    is_view = node.primitive in ("reshape", "live_prefix")
+    return is_view and node.operands[0].shape[-1:] == node.result.shape[-1:]
+
+
+def _unwrapped(x: Value) -> Value:
+    """Beneath reshapes, and beneath the mask with which the padder hides an open row's end."""
+    if tail := _operands(x, "neutral_tail"):
+        match _operands(tail[0], "select"):
+            case _, live, _:
+                x = live
+    while keeps_rows(x.node):
+        x = x.node.operands[0]
+    return x
+
+
+@dataclass(frozen=True)
+class Softmax:
+    operand: Value
+    beta: float
+
+
+def _as_softmax(y: Value) -> Softmax | None:
+    """If y = p / sum(p) along each row, where p = exp(beta * (x - max(x)))."""
+    match _operands(y, "divide") or _operands(y, "multiply"):
+        case powers, total if y.node.primitive == "divide":
+            pass
+        case powers, inverse if (parts := _operands(inverse, "divide")) and _number(parts[0]) == 1:
+            total = parts[1]
+        case _:
+            return None
+    if powers.node.primitive != "exp" or not _reduced_rows(total, "add", powers):
+        return None
+    (shifted,), beta = powers.node.operands, 1.0
+    if scaled := _operands(shifted, "multiply"):
+        shifted, beta = scaled[0], _number(scaled[1])
+    match _operands(shifted, "subtract"):
+        case x, largest if 0 < beta < math.inf and (rows := _reduced_rows(largest, "maximum", x)):
+            return Softmax(rows, beta)
+    return None
+
+
+def _number(x: Value) -> float:
+    """NaN, unless `x` is a known scalar."""
+    array = array_of(x)
+    return array.item() if array is not None and not array.ndim else math.nan
+
+
+def _reduced_rows(column: Value, combiner: str, x: Value) -> Value | None:
+    """If `column` combines each row of `x`: those rows, with any mask on their open ends."""
+    (column,) = _operands(column, "broadcast") or (column,)
+    (flat,) = _operands(column, "reshape") or (column,)
+    if column.shape != (*x.shape[:-1], 1) or not (operands := _operands(flat, "reduce")):
+        return None
+    (rows,) = operands
+    is_along_rows = flat.node["axes"][-1] == rows.rank - 1 and rows.shape == x.shape
+    if is_along_rows and flat.node["combiner"] == combiner and _unwrapped(rows) is _unwrapped(x):
+        return (_operands(rows, "neutral_tail") or operands)[0]
+    return None
+
+
+def _is_plain_function(node: Node) -> bool:
+    is_typed = all(x.dtype in (np.float32, bool) for x in node.operands)
+    return node.has(Trait.ELEMENTWISE) and is_typed and not node.attributes
+
+
+def path_from_product(x: Value, most: int = MOST_STEPS) -> list[Value]:
+    """A product, and the values of its size that lead from there to `x`. Or nothing."""
+    if _is_float_product(x.node):
+        return [x]
+    if most and (keeps_rows(x.node) or _is_plain_function(x.node)):
+        for operand in x.node.operands:
+            is_whole = operand.size == x.size
+            if is_whole and (path := path_from_product(operand, most - 1)):
+                return [*path, x]
+    return []
+
+
+def compact(x: Value, depth: int = MOST_STEPS) -> Value:
+    """The least that broadcasts to `x`. PyTorch spreads a mask on the keys over all the queries."""
+    if (array := array_of(x)) is not None:
+        for axis in range(array.ndim):
+            first = array.take([0], axis)
+            array = first if (array == first).all() else array
+        return x if array.shape == x.shape else ir.constant(array)
+    if x.node.primitive == "broadcast":
+        return compact(x.node.operands[0], depth)
+    if depth and _is_plain_function(x.node):
+        return x.node.replace([compact(y, depth // 2) for y in x.node.operands]).result
+    return x
