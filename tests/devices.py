@@ -8,8 +8,10 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 import pytest
+from machines import assert_same, traced
 from tools import require
 
+from lowlite import ir
 from lowlite.export.object import Port, translate
 from lowlite.machines.cpus import device_target
 
@@ -66,3 +68,10 @@ def run_program(program, cpu, arrays):
     inputs, outputs = ([Port("")] * len(values) for values in (program.inputs, program.outputs))
     files = translate(program, device_target(cpu), "model", inputs, outputs)
     return outputs_of(files, cpu, arrays, program.outputs)
+
+
+def check_together(cpu, layers):
+    """One program for all, as linking and starting the emulator cost more than a layer does."""
+    functions, arrays = zip(*layers, strict=True)
+    program = traced(lambda *xs: [f(x) for f, x in zip(functions, xs, strict=True)], *arrays)
+    assert_same(run_program(program, cpu, arrays), ir.evaluate(program, arrays), relative=2e-5)

@@ -16,6 +16,7 @@ from lowlite.codegen.llvm.emitter import Pointer
 from lowlite.codegen.llvm.vector import Vector
 from lowlite.codegen.reduction import Reduction
 from lowlite.codegen.requantize import rescale
+from lowlite.compiler.schedule.memref import MemRef
 from lowlite.ir import Dimension, Node, Value, indexing
 from lowlite.ir.indexing import Position, broadcast_position, reshaped_position
 
@@ -36,12 +37,16 @@ class Expressions:
 
     def address(self, x: Value, position: Position) -> Pointer:
         """Of an element of a stored value, or of a reshape or a dynamic slice of one."""
+        return self.frame.pointer(*self.locate(x, position))
+
+    def locate(self, x: Value, position: Position) -> tuple[MemRef, Dimension]:
+        """The buffer that holds such an element, and its index there."""
         if buffer := self.frame.kernel.inputs.get(x):
-            return self.frame.pointer(buffer, buffer.index(position))
+            return buffer, buffer.index(position)
         source = x.node.operands[0]
         if x.node.primitive == "reshape":
-            return self.address(source, reshaped_position(position, x.shape, source.shape))
-        return self.address(source, tuple(map(operator.add, self.corner(x.node), position)))
+            return self.locate(source, reshaped_position(position, x.shape, source.shape))
+        return self.locate(source, tuple(map(operator.add, self.corner(x.node), position)))
 
     def corner(self, node: Node) -> Position:
         """Of a dynamic slice. A kernel asks before its loops, so that they find it."""

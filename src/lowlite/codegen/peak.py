@@ -4,7 +4,7 @@ from lowlite.codegen.build import image_of
 from lowlite.codegen.isa import INSTRUCTION_SETS, InstructionSet
 from lowlite.codegen.llvm.emitter import Emitter, module_text
 from lowlite.machines.cpus import Cpu
-from lowlite.machines.description import FLOAT_DOT, WORD_DOT, Dot
+from lowlite.machines.description import FLOAT_DOT, SIGNED_BYTE_DOT, WORD_DOT, Dot
 from lowlite.runtime.artifact import ENTRY
 
 TRIPS = 100_000
@@ -14,7 +14,8 @@ COLUMNS = 2
 def build_peak_loops(target: Cpu) -> dict[str, tuple[bytes, int]]:
     """By input type, the code of `void entry(void *page)` and the multiply-adds of one call."""
     isa = INSTRUCTION_SETS[target.instruction_set]
-    dots = sorted({FLOAT_DOT, WORD_DOT, *isa.machine.fused_dots}, key=lambda dot: dot.depth)
+    paired = [SIGNED_BYTE_DOT] if isa.machine.needs_long_dot else []  # two of its steps
+    dots = sorted({FLOAT_DOT, WORD_DOT, *paired, *isa.machine.fused_dots}, key=lambda x: x.depth)
     return {dot.inputs.name: _peak_loop(dot, isa, target) for dot in dots}
 
 

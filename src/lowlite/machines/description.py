@@ -34,6 +34,9 @@ WORD_DOT = Dot(np.dtype(np.int16), np.dtype(np.int16), np.dtype(np.int32), 2)
 BYTE_DOT = Dot(np.dtype(np.uint8), np.dtype(np.int8), np.dtype(np.int32), 4)
 SIGNED_BYTE_DOT = replace(BYTE_DOT, inputs=np.dtype(np.int8))
 WIDENING_DOT = replace(WORD_DOT, depth=1)
+# Arm's long multiply of bytes. Two steps are summed in int16, which holds 2 * 128 * 127: so no
+# weight may be -128. A pairwise add then widens them.
+LONG_DOT = replace(SIGNED_BYTE_DOT, depth=2)
 
 # Unpacking and packing instructions work within segments of a register that are this wide.
 SEGMENT_BYTES = 16
@@ -56,7 +59,9 @@ class Machine:
     # How much of a pixel one load fetches, where a product can multiply by any lane of a register.
     multiplier_bytes: int = 0
     has_saturating_dot: bool = False  # whether its only byte product sums pairs, in 16 bits
+    needs_long_dot: bool = False  # whether its only byte product is `LONG_DOT`
     is_in_order: bool = False  # whether an instruction that waits holds up those behind it
+    loop_registers: int = 2  # that a trip of a plain loop takes, to repay its own instructions
     segment_bytes: int = SEGMENT_BYTES  # no narrower vector is worth having
     table_bytes: int = 0  # how much of a table one shuffle can read
     rounding_range: float = 2**22  # how large a float can be rounded to an integer unclamped

@@ -44,6 +44,7 @@ NEON = Machine(
     fused_dots=frozenset({FLOAT_DOT, WIDENING_DOT}),
     costs=replace(TYPICAL_COSTS, byte_lookup=3),
     multiplier_bytes=16,
+    loop_registers=4,
     table_bytes=64,
     rounding_range=math.inf,  # the conversion saturates
     truncates_words=True,
@@ -67,7 +68,7 @@ MACHINES = {
     "avx-vnni": _with_vnni(AVX2),
     "avx512": AVX512,
     "avx512-vnni": _with_vnni(AVX512),
-    "neon": NEON,
+    "neon": replace(NEON, needs_long_dot=True),
     "neon-dot": NEON_DOT,
     "neon-i8mm": _with_dots(NEON_DOT, BYTE_DOT, in_pairs(SIGNED_BYTE_DOT), in_pairs(BYTE_DOT)),
     "hvx": HVX,

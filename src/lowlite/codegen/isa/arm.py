@@ -9,6 +9,7 @@ from lowlite.codegen.isa.portable import InstructionSet
 from lowlite.codegen.llvm.emitter import Emitter, Pointer
 from lowlite.codegen.llvm.ordering import Cursor, fence, pinned
 from lowlite.codegen.llvm.vector import Vector, join
+from lowlite.ir import Dimension
 from lowlite.machines.description import (
     BYTE_DOT,
     SIGNED_BYTE_DOT,
@@ -45,24 +46,34 @@ class Neon(InstructionSet):
 
         `ld1` would tie them to neighbouring registers for life, and LLVM would spill.
         """
-        if count > 1 and not self.machine.is_in_order:
+        if count * lanes > _lanes_of(dtype) and not self.machine.is_in_order:
             fence(builder, [], "")
             at = at._replace(is_read_only=False)
         return super().load_accumulators(builder, at, dtype, lanes, count)
 
-    def read(self, cursor: Cursor, dtype: np.dtype, lanes: int, distance: int) -> Vector:
+    def read(self, cursor: Cursor, dtype: np.dtype, lanes: int, distance: Dimension) -> Vector:
         left, parts = lanes * dtype.itemsize, []
         while left:
             size = min(left - left % REGISTER_BYTES, self.machine.load_bytes) or left
             left -= size
-            parts.append(
-                _load(cursor.builder, cursor.take(size if left else distance), dtype, size)
-            )
+            step = size if left else distance
+            # `ld1` moves its pointer on by its own size, or else by what a register holds.
+            at = cursor.take(step, by_register=size > REGISTER_BYTES and step not in (0, size))
+            parts.append(_load(cursor.builder, at, dtype, size))
             distance -= size
         return join([x for part in parts for x in part.parts(_lanes_of(dtype))]).part(0, lanes)
 
+    def read_spread(self, cursor: Cursor, dtype: np.dtype, count: int) -> list[Vector]:
+        if count != 2:
+            return super().read_spread(cursor, dtype, count)
+        lanes, at = _lanes_of(dtype), cursor.take(count * dtype.itemsize)
+        name = f"llvm.aarch64.neon.ld2r.v{lanes}i{8 * dtype.itemsize}.p0"
+        return cursor.builder.load_several(name, at, dtype, lanes, count)
+
     def dot(self, dot: Dot, total: Vector, x: Vector, weights: Vector) -> Vector:
         """LLVM finds `fmla` and `smlal` by itself, and their forms that multiply by one lane."""
+        if dot.inputs == np.int8 and self.machine.needs_long_dot:
+            return _long_dot(total, x, weights)
         if dot not in BYTE_DOTS:
             return super().dot(dot, total, x, weights)
         # Only the last operand of `sdot` can be a lane.
@@ -110,6 +121,13 @@ def _from_words(x: Vector, clamp: Clamp, dtype: np.dtype) -> Vector:
     if dtype.itemsize == 1:
         x = _by_register(f"sqxt{'u' * (dtype.kind == 'u')}n.v8i8", dtype, 8, x)
     return clamp.on_result(x)
+
+
+def _long_dot(total: Vector, x: Vector, weights: Vector) -> Vector:
+    """Of one step or two, each of eight bytes: `smull`, perhaps `smlal`, and `sadalp`."""
+    b, steps = total.builder, zip(x.parts(8), weights.parts(8), strict=True)
+    first, *rest = (b.call("llvm.aarch64.neon.smull.v8i16", step, np.int16, 8) for step in steps)
+    return total + b.call("llvm.aarch64.neon.saddlp.v4i32.v8i16", [sum(rest, first)], np.int32, 4)
 
 
 def _lanes_of(dtype: np.dtype) -> int:

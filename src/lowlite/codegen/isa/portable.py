@@ -10,6 +10,7 @@ from lowlite.codegen.llvm.ordering import Cursor
 from lowlite.codegen.llvm.vector import Vector
 from lowlite.codegen.maths.rounding import nearest
 from lowlite.compiler.schedule.operands import ROUNDING_BIAS
+from lowlite.ir import Dimension
 from lowlite.machines.description import FLOAT_DOT, Dot, Machine
 
 
@@ -35,9 +36,15 @@ class InstructionSet:
         size = lanes * dtype.itemsize
         return [builder.load(builder.offset(at, i * size), dtype, lanes) for i in range(count)]
 
-    def read(self, cursor: Cursor, dtype: np.dtype, lanes: int, distance: int) -> Vector:
+    def read(self, cursor: Cursor, dtype: np.dtype, lanes: int, distance: Dimension) -> Vector:
         """The elements at a cursor, which then moves `distance` bytes on."""
         return cursor.builder.load(cursor.take(distance), dtype, lanes)
+
+    def read_spread(self, cursor: Cursor, dtype: np.dtype, count: int) -> list[Vector]:
+        """The next `count` integers at a cursor, each in every lane of its own register."""
+        loaded = self.read(cursor, dtype, count, count * dtype.itemsize)
+        lanes = self.machine.vector_bytes // dtype.itemsize
+        return [loaded.lane(i).spread(lanes) for i in range(count)]
 
     def dot(self, dot: Dot, total: Vector, x: Vector, weights: Vector) -> Vector:
         """`total` plus, in each lane, the products of `dot.depth` neighbours."""

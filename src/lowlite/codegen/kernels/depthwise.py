@@ -1,14 +1,18 @@
-"""Depthwise convolutions: a few neighbouring pixels by one register of channels."""
+"""Depthwise convolutions: a few neighbouring pixels by a register or two of channels."""
 
-from functools import cache, partial
+from collections import defaultdict
+from collections.abc import Iterator
+from functools import cache
+from itertools import pairwise, product
 
 import numpy as np
 
 from lowlite.codegen.expressions import Expressions
 from lowlite.codegen.frame import Frame
 from lowlite.codegen.kernels.epilogue import emit_epilogue, starting_totals
+from lowlite.codegen.llvm.ordering import Cursor
 from lowlite.codegen.llvm.vector import Vector
-from lowlite.compiler.select.tiles import DepthwiseTile, Tap, tap_groups
+from lowlite.compiler.select.tiles import DepthwiseTile, tap_groups
 from lowlite.ir import Dimension, Node, smaller
 from lowlite.ir.indexing import Position
 
@@ -19,62 +23,127 @@ def emit_depthwise(frame: Frame, node: Node) -> None:
     lanes = min(channels * tile.fold, tile.block)
     with frame.loops(nest.loops) as (image, row, i, block):
         column = smaller(i * tile.pixels, width - tile.pixels)  # the last moves back to fit
-        _emit_tile(frame, node, (image, row, column), block, lanes)
+        _Tile(frame, node, (image, row, column), block, lanes).emit()
 
 
-def _emit_tile(frame: Frame, node: Node, corner: Position, block: Dimension, channels: int) -> None:
-    tile: DepthwiseTile = node["tile"]
-    layer, dot, b, values = tile.layer, tile.dot, frame.builder, Expressions(frame)
-    (x, weights, *_), (image, row, column) = node.operands, corner
-    first = smaller(block * tile.block, tile.last_start)
-    # HVX has no short loads, so its arena has room to spare for a whole one.
-    loaded = channels if frame.isa.machine.has_partial_vectors else tile.block
+class _Tile:
+    """The first `channels` of a block, for the pixels from `corner` on."""
 
-    @cache
-    def input_at(down: int, across: int) -> Vector:
-        at = (image, row * layer.strides[0] + down, column * layer.strides[1] + across, first)
-        return b.load(values.address(x, at), x.dtype, loaded).zero_extended(tile.block)
+    def __init__(
+        self, frame: Frame, node: Node, corner: Position, block: Dimension, channels: int
+    ) -> None:
+        self.frame, self.node, self.corner, self.block = frame, node, corner, block
+        self.tile: DepthwiseTile = node["tile"]
+        self.values, self.channels = Expressions(frame), channels
+        self.first = smaller(block * self.tile.block, self.tile.last_start)
+        self.groups = tap_groups(self.tile.layer.window, self.tile.dot.depth)
+        self.pixels = range(self.tile.pixels // self.tile.fold)
+        self._load = cache(self._input)
 
-    def seen(pixel: int, tap: Tap) -> Vector:
-        across = pixel * tile.fold * layer.strides[1] + tap[1] * layer.dilations[1]
-        return input_at(tap[0] * layer.dilations[0], across)
+    def emit(self) -> None:
+        {"taps": self._by_taps, "pixels": self._by_pixels, "rows": self._by_rows}[self.tile.by]()
 
-    def add_group(index: int, pixel: int, totals: list[Vector]) -> list[Vector]:
+    def _by_taps(self) -> None:
+        totals = [self._starts() for _ in self.pixels]
+        for group in range(len(self.groups)):
+            totals = [self._add_group(group, pixel, totals[pixel]) for pixel in self.pixels]
+        self._finish(0, totals)
+
+    def _by_pixels(self) -> None:
+        waiting = []
+        for pixel in self.pixels:
+            totals = self._starts()
+            for group in range(len(self.groups)):
+                totals = self._add_group(group, pixel, totals)
+                self.frame.isa.fence(totals)
+            if self.frame.spec.epilogue == "unrolled":
+                self._finish(pixel, [totals])
+            else:
+                waiting.append(totals)
+        if waiting:
+            self._finish(0, waiting)
+
+    def _by_rows(self) -> None:
+        """For a dot that takes one tap."""
+        tile, isa, (height, width) = self.tile, self.frame.isa, self.tile.layer.window
+        totals = [total for _ in self.pixels for total in self._starts()]
+        uses = defaultdict(list)  # of each column of inputs
+        for pixel, tap in product(self.pixels, range(width)):
+            uses[self._across(pixel, tap)].append((pixel, tap))
+        columns = sorted(uses)
+        for row in range(height):
+            factors = [
+                factor for tap in range(width) for factor in self._factors(row * width + tap)
+            ]
+            for column, inputs in zip(columns, self._row(row, columns), strict=True):
+                for pixel, tap in uses[column]:
+                    totals[pixel] = isa.dot(tile.dot, totals[pixel], inputs, factors[tap])
+                if not isa.machine.is_in_order:
+                    isa.fence([totals[pixel] for pixel, _ in uses[column]])
+            if isa.machine.is_in_order:
+                isa.fence(totals)
+        self._finish(0, [[total] for total in totals])
+
+    def _row(self, row: int, columns: list[int]) -> Iterator[Vector]:
+        """The inputs in these columns, for one row of the window, each loaded when it is wanted."""
+        x, down = self.node.operands[0], row * self.tile.layer.dilations[0]
+        if self.frame.isa.machine.is_in_order:
+            yield from (self._load(down, across) for across in columns)
+            return
+        places = [self.values.locate(x, self._position(down, across)) for across in columns]
+        cursor = Cursor(self.frame.builder, self.frame.pointer(*places[0]))
+        for (_, here), (_, following) in pairwise([*places, places[-1]]):
+            distance = (following - here) * x.dtype.itemsize
+            yield self.frame.isa.read(cursor, x.dtype, self.tile.block, distance)
+
+    def _add_group(self, index: int, pixel: int, totals: list[Vector]) -> list[Vector]:
         """The products of one group of taps. The emitter shares what other pixels also need."""
-        packed = (values.address(weights, (block, index, i * tile.block)) for i in range(dot.depth))
-        factors = [b.load(at, dot.weights, tile.block) for at in packed]
-        group = groups[index]
+        tile, dot, group, factors = (
+            self.tile,
+            self.tile.dot,
+            self.groups[index],
+            self._factors(index),
+        )
         taps = group + group[-1:] * (dot.depth - len(group))  # a filler's weights are zero
-        inputs = _interleaved([seen(pixel, tap) for tap in taps], tile.segment_bytes)
-        return [frame.isa.dot(dot, *step) for step in zip(totals, inputs, factors, strict=True)]
+        seen = [self._load(y * tile.layer.dilations[0], self._across(pixel, x)) for y, x in taps]
+        steps = zip(totals, _interleaved(seen, tile.segment_bytes), factors, strict=True)
+        return [self.frame.isa.dot(dot, *step) for step in steps]
 
-    def finish(start: int, totals: list[list[Vector]]) -> None:
+    def _across(self, pixel: int, tap: int) -> int:
+        layer = self.tile.layer
+        return pixel * self.tile.fold * layer.strides[1] + tap * layer.dilations[1]
+
+    def _position(self, down: int, across: int) -> Position:
+        (image, row, column), strides = self.corner, self.tile.layer.strides
+        return image, row * strides[0] + down, column * strides[1] + across, self.first
+
+    def _input(self, down: int, across: int) -> Vector:
+        x, block = self.node.operands[0], self.tile.block
+        # HVX has no short loads, so its arena has room to spare for a whole one.
+        lanes = self.channels if self.frame.isa.machine.has_partial_vectors else block
+        at = self.values.address(x, self._position(down, across))
+        return self.frame.builder.load(at, x.dtype, lanes).zero_extended(block)
+
+    def _factors(self, group: int) -> list[Vector]:
+        weights, size, dot = self.node.operands[1], self.tile.block, self.tile.dot
+        rows = (
+            self.values.address(weights, (self.block, group, i * size)) for i in range(dot.depth)
+        )
+        return [self.frame.builder.load(at, dot.weights, size) for at in rows]
+
+    def _starts(self) -> list[Vector]:
+        depth, block = self.tile.dot.depth, (self.block,)
+        return starting_totals(self.frame, self.node, block, depth, self.tile.block // depth)
+
+    def _finish(self, start: int, totals: list[list[Vector]]) -> None:
+        """The pixels from number `start` on."""
+        (image, row, column), tile = self.corner, self.tile
+
         def pixel(i: Dimension) -> Position:
             return image, row, column + (start + i) * tile.fold
 
-        order = np.where(tile.order < channels, tile.order, -1)
-        emit_epilogue(frame, node, totals, pixel, first, order)
-
-    groups, pixels = tap_groups(layer.window, dot.depth), range(tile.pixels // tile.fold)
-    starts = partial(starting_totals, frame, node, (block,), dot.depth, tile.block // dot.depth)
-    if not tile.slides:
-        totals = [starts() for _ in pixels]
-        for index in range(len(groups)):
-            totals = [add_group(index, pixel, totals[pixel]) for pixel in pixels]
-        finish(0, totals)
-        return
-    totals = []
-    for pixel in pixels:
-        running = starts()
-        for index in range(len(groups)):
-            running = add_group(index, pixel, running)
-            frame.isa.fence(running)
-        if frame.spec.epilogue == "unrolled":
-            finish(pixel, [running])
-        else:
-            totals.append(running)
-    if totals:
-        finish(0, totals)
+        order = np.where(tile.order < self.channels, tile.order, -1)
+        emit_epilogue(self.frame, self.node, totals, pixel, self.first, order)
 
 
 def _interleaved(taps: list[Vector], segment_bytes: int) -> list[Vector]:

@@ -1,13 +1,12 @@
-"""A register tile for a machine whose products can multiply by one lane of a register.
-
-Each pixel holds several steps of its inputs in a register, and the weights stream past them.
-"""
+"""Register tiles for Arm, where the weights stream past a few pixels' inputs in a fixed order."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Iterator
+from dataclasses import dataclass
 from functools import partial
+from itertools import islice
 
 from lowlite.codegen.kernels.register_tile import RegisterTile, Square
 from lowlite.codegen.llvm.ordering import Cursor
@@ -15,51 +14,64 @@ from lowlite.codegen.llvm.vector import Vector, join
 from lowlite.ir import Dimension, ceiling_divide
 from lowlite.ir.indexing import Position
 
+FEWEST_TRIPS = 4  # that repay a cursor for each pixel, which saves an addition or so in each
+
+
+@dataclass(frozen=True)
+class _Run:
+    """A contiguous stretch of the window, which is being read from start to end."""
+
+    place: Position  # its row of the window, and which of that row's runs it is
+    strips: list[_Strip]
+    cursors: dict[Position, Cursor]  # of each pixel's inputs, if they have any
+
+    def weights(self, trip: Dimension, count: int) -> Iterator[list[Vector]]:
+        """The next `count` rows of packed weights, each of which is loaded when it is asked for."""
+        rows = zip(*(strip.rows(trip, count) for strip in self.strips), strict=True)
+        return ([register for part in row for register in part] for row in rows)
+
 
 class LaneTile(RegisterTile):
+    """Each pixel holds several steps of its inputs, and a product multiplies by one lane."""
+
     def _multiply(self, squares: list[Square], top: Dimension, height: int) -> None:
         """As many steps at a time as the pixels hold, and then those that are left by halves."""
         tile, b, machine = self.tile, self.frame.builder, self.frame.isa.machine
         depth, held = self.frame.count("depth", tile.steps), tile.steps_per_load(machine)
-        if depth != tile.steps:
-            held = math.gcd(held, tile.steps)
-        elif tile.loads_twice(len(self.pixels), machine):
-            held *= 2
+        is_open = depth != tile.steps
+        held = (
+            math.gcd(held, tile.steps)
+            if is_open
+            else tile.steps_per_trip(len(self.pixels), machine)
+        )
         whole, rest = divmod(tile.steps, held)
         with b.loops([height, tile.layer.runs]) as (down, across):
-            run = (top + down, across)
-            strips = [_Strip(self, run, first) for first in range(0, self.vectors, tile.strip)]
+            place, moving = (top + down, across), self.pixels if self._has_cursors(whole) else []
+            strips = [_Strip(self, place, first) for first in range(0, self.vectors, tile.strip)]
+            run = _Run(place, strips, {x: Cursor(b, self._inputs_at(x, place, 0)) for x in moving})
             if whole:
                 with b.loop(ceiling_divide(depth - rest, held)) as trip:
-                    self._prefetch((*run, trip), [tile.layer.window[0], tile.layer.runs, whole])
-                    self._emit_steps(squares, strips, run, trip, held)
+                    self._prefetch((*place, trip), [tile.layer.window[0], tile.layer.runs, whole])
+                    self._emit_steps(squares, run, trip, held)
             while rest:
                 count = 1 << rest.bit_length() >> 1
-                self._emit_steps(squares, strips, run, (tile.steps - rest) // count, count)
+                self._emit_steps(squares, run, (tile.steps - rest) // count, count)
                 rest -= count
 
-    def _emit_steps(
-        self,
-        squares: list[Square],
-        strips: list[_Strip],
-        run: Position,
-        trip: Dimension,
-        count: int,
-    ) -> None:
+    def _has_cursors(self, trips: int) -> bool:
+        return trips >= FEWEST_TRIPS and not self.frame.isa.machine.is_in_order
+
+    def _emit_steps(self, squares: list[Square], run: _Run, trip: Dimension, count: int) -> None:
         """`count` steps, from `trip * count` on."""
         tile, dot, isa = self.tile, self.tile.dot, self.frame.isa
-        size = tile.steps_per_load(isa.machine)
-        held = {
-            pixel: self._inputs(pixel, run, trip * count, count).parts(size)
-            for square in squares
-            for pixel in square.pixels
-        }
-        if count == 1:  # or LLVM would load it with `ld1r`, which takes no offset
-            held = {pixel: [isa.pinned(register)] for pixel, (register,) in held.items()}
-        streams = [strip.rows(trip, count // tile.steps_per_byte) for strip in strips]
+        held = {pixel: self._held(pixel, run, trip * count, count) for pixel in self.pixels}
+        rows, size = (
+            run.weights(trip, count // tile.steps_per_byte),
+            tile.steps_per_load(isa.machine),
+        )
         for k in range(count):
             if not (half := k % tile.steps_per_byte):
-                stored = [register for stream in streams for register in next(stream)]
+                stored = next(rows)
             columns = [self._unpacked(register, half) for register in stored]
             for square in squares:
                 steps = join([held[pixel][k // size] for pixel in square.pixels])
@@ -70,6 +82,41 @@ class LaneTile(RegisterTile):
             # A core that keeps the order needs its loads early, where LLVM puts them.
             if k == count - 1 or not isa.machine.is_in_order:
                 isa.fence([total.value for square in squares for total in square.totals])
+
+    def _held(self, pixel: Position, run: _Run, first: Dimension, count: int) -> list[Vector]:
+        """The registers with `count` steps of a pixel's inputs, from step `first` on."""
+        isa, unit = self.frame.isa, self.tile.dot.step
+        if run.cursors:
+            steps = isa.read(run.cursors[pixel], unit, count, count * unit.itemsize)
+        else:
+            steps = self._inputs(pixel, run.place, first, count)
+        registers = steps.parts(self.tile.steps_per_load(isa.machine))
+        # LLVM would load a lone step with `ld1r`, which takes no offset.
+        return registers if count > 1 else [isa.pinned(registers[0])]
+
+
+class LongTile(LaneTile):
+    """For `LONG_DOT`, which cannot multiply by a lane: a pixel spreads two steps at a time."""
+
+    def _has_cursors(self, trips: int) -> bool:
+        return True
+
+    def _emit_steps(self, squares: list[Square], run: _Run, trip: Dimension, count: int) -> None:
+        dot, isa, rows = self.tile.dot, self.frame.isa, run.weights(trip, count)
+        width, together = self.tile.lanes * dot.depth, min(count, 2)
+        order = self.pixels * (count // together)
+        loads = (isa.read_spread(run.cursors[pixel], dot.step, together) for pixel in order)
+        # A core that keeps the order loads each pixel while it multiplies the one before.
+        waiting = list(islice(loads, isa.machine.is_in_order))
+        for _ in range(count // together):
+            columns = list(zip(*(next(rows) for _ in range(together)), strict=True))
+            for _, totals in squares:
+                spread, *waiting = [*waiting, *islice(loads, 1)]
+                for v, (total, weights) in enumerate(zip(totals, columns, strict=True)):
+                    # An instruction takes the same half of both of its registers.
+                    inputs = [x.bitcast(dot.inputs).part(v % 2 * width, width) for x in spread]
+                    total.value = isa.dot(dot, total.value, join(inputs), join(list(weights)))
+                isa.fence([total.value for total in totals])
 
 
 class _Strip:

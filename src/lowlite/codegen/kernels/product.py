@@ -9,7 +9,7 @@ import numpy as np
 
 from lowlite.codegen.frame import Frame
 from lowlite.codegen.kernels.epilogue import emit_epilogue
-from lowlite.codegen.kernels.lane_tile import LaneTile
+from lowlite.codegen.kernels.lane_tile import LaneTile, LongTile
 from lowlite.codegen.kernels.register_tile import RegisterTile
 from lowlite.codegen.kernels.segment_tile import SegmentTile
 from lowlite.codegen.llvm.vector import any_not_finite
@@ -17,7 +17,7 @@ from lowlite.compiler.schedule.nests import ProductNest
 from lowlite.compiler.select.tiles import ProductTile, Sweep
 from lowlite.ir import Dimension, Node, ceiling_divide, smaller
 from lowlite.ir.indexing import Position, flatten, unflatten
-from lowlite.machines.description import Machine
+from lowlite.machines.description import LONG_DOT, Machine
 
 FEW_TURNS = 8  # over which an open loop prefetches, since it may have no more
 
@@ -31,6 +31,8 @@ def emit_product(frame: Frame, node: Node) -> None:
 def tile_class(tile: ProductTile, machine: Machine) -> type[RegisterTile]:
     if tile.is_summed_narrow(machine):
         return SegmentTile
+    if tile.dot == LONG_DOT:
+        return LongTile
     return LaneTile if machine.multiplier_bytes else RegisterTile
 
 

@@ -115,13 +115,16 @@ class RegisterTile:
 
     def _inputs(self, pixel: Position, run: Position, step: Dimension, count: int) -> Vector:
         """`count` steps of what a pixel sees along one run of its window."""
+        return self.frame.builder.load(self._inputs_at(pixel, run, step), self.tile.dot.step, count)
+
+    def _inputs_at(self, pixel: Position, run: Position, step: Dimension) -> Pointer:
         b, layer, unit = self.frame.builder, self.tile.layer, self.tile.dot.step
         row, column = (
             pixel[1 + i] * layer.strides[i] + run[i] * layer.dilations[i] for i in (0, 1)
         )
         position = (pixel[0], row, column, self.block[1] * layer.depth)
         start = Expressions(self.frame).address(self.node.operands[0], position)
-        return b.load(b.offset(start, step * unit.itemsize), unit, count)
+        return b.offset(start, step * unit.itemsize)
 
     def weights_at(self, run: Position, row: Dimension, vector: int) -> Pointer:
         """A row of the packed weights holds one step, or two that share bytes."""

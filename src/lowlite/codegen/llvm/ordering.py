@@ -24,7 +24,7 @@ def fence(builder: Emitter, registers: Sequence[Vector], constraint: str) -> Non
 
 def pinned(x: Vector, constraint: str) -> Vector:
     """The same value in the same register, but LLVM no longer knows where it came from."""
-    return x.builder.effect(f'call {x.type} asm "", "={constraint},0"({x})', x.dtype, x.lanes)
+    return x.derive(f'call {x.type} asm "", "={constraint},0"({x})')
 
 
 class Cursor:
@@ -37,8 +37,9 @@ class Cursor:
         self.builder = builder
         self._address = builder.variable(builder.effect(f"ptrtoint ptr {start.name} to i64", INDEX))
 
-    def take(self, distance: Dimension) -> Pointer:
+    def take(self, distance: Dimension, by_register: bool = False) -> Pointer:
         """Where it is, before it moves `distance` bytes on."""
         b, address = self.builder, self._address.value
-        self._address.value = pinned(address + b.index(distance), "r")
+        step = pinned(b.index(distance), "r") if by_register else b.index(distance)
+        self._address.value = pinned(address + step, "r")
         return b.as_pointer(address)

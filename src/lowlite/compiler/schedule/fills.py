@@ -44,7 +44,7 @@ def as_fill(kernel: Kernel, machine: Machine) -> tuple[FillSpec, list[MemRef]] |
     if (fill := source.whole_constant) is None or fill.size != 1 or fill.itemsize > PATTERN_BYTES:
         return None
     parts = [_runs(store.buffer) for store in kernel.stores]
-    widest = max(machine.loop_lanes(1) * 4, fill.itemsize)
+    widest = machine.cache_line if machine.has_partial_vectors else max(4, fill.itemsize)
     width = min(widest, *(1 << length.bit_length() >> 1 for length, _ in parts))
     starts = (store.buffer.start * fill.itemsize for store in kernel.stores)
     each = (_stripes(start, *part, width) for start, part in zip(starts, parts, strict=True))

@@ -72,7 +72,8 @@ def vector_nests(
 def _cheapest(kernel: Kernel, store: Store, machine: Machine, split: int) -> VectorNest:
     value = kernel.written(store)
     reduces = any(node.primitive == "reduce" for node in kernel.nodes)
-    widest = machine.loop_lanes(REDUCTION_REGISTERS if reduces or value.dtype.itemsize == 1 else 2)
+    is_wide = reduces or value.dtype.itemsize == 1
+    widest = machine.loop_lanes(REDUCTION_REGISTERS if is_wide else machine.loop_registers)
     candidates = _along_last_axes(value.shape, widest, machine.lanes)
     if widest > 1 and _transposes(kernel):
         candidates = itertools.chain(candidates, _blocks(value.shape))

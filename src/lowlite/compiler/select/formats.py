@@ -11,6 +11,7 @@ from lowlite.ir import Node, Value
 from lowlite.machines.description import (
     BYTE_DOT,
     FLOAT_DOT,
+    LONG_DOT,
     SIGNED_BYTE_DOT,
     WIDENING_DOT,
     WORD_DOT,
@@ -31,6 +32,8 @@ def choose_dot(node: Node, machine: Machine) -> Dot | None:
         return byte_dot
     if machine.has_saturating_dot and node.primitive == "contract" and fits_nibbles(node):
         return BYTE_DOT  # see `segments`
+    if _takes_long_dot(node, machine, node["zero_points"][1]):
+        return LONG_DOT
     word_dot = WIDENING_DOT if WIDENING_DOT in machine.fused_dots else WORD_DOT
     return word_dot if _weights_fit(node, np.int16) else None
 
@@ -39,6 +42,19 @@ def _byte_dot(x: Value, machine: Machine) -> Dot | None:
     dots = [dot for dot in (BYTE_DOT, SIGNED_BYTE_DOT) if dot in machine.fused_dots]
     is_byte = x.dtype.itemsize == 1
     return max(dots, key=lambda dot: dot.inputs == x.dtype) if dots and is_byte else None
+
+
+def _takes_long_dot(node: Node, machine: Machine, zero_point: int) -> bool:
+    """With this zero point taken off the weights. A depthwise layer has no neighbours to pair."""
+    x, weights = node.operands
+    is_depthwise = node.attributes.get("groups", 1) > 1 and weights.shape[-1] == 1
+    if not machine.needs_long_dot or x.dtype.itemsize > 1 or is_depthwise or fits_nibbles(node):
+        return False
+    array = ir.constant_value(weights)
+    return (
+        array is not None
+        and max(zero_point - int(array.min()), int(array.max()) - zero_point) < 128
+    )
 
 
 def _weights_fit(node: Node, dtype: type[np.integer]) -> bool:
@@ -59,9 +75,13 @@ def with_input_sums(node: Node, machine: Machine) -> Value | None:
     (x, weights), (input_zero, zero) = node.operands, node["zero_points"]
     is_eligible = node["dtype"] == np.int32 and weights.dtype.itemsize == 1
     is_wide = node.attributes.get("groups", 1) == 1 and node.result.shape[-1] > 2 * machine.lanes
-    if not (is_eligible and is_wide and _byte_dot(x, machine)) or _weights_fit(node, np.int8):
+    if not (is_eligible and is_wide) or _weights_fit(node, np.int8):
         return None
     middle = np.iinfo(weights.dtype).min + 128
+    # The long dot gains less, and Winograd's products on words beat it.
+    repays_long_dot = node.result.shape[-1] >= 8 * machine.lanes and weights.shape[1:3] != (3, 3)
+    if not (_byte_dot(x, machine) or (repays_long_dot and _takes_long_dot(node, machine, middle))):
+        return None
     window = weights.shape[-1:] if node.primitive == "contract" else weights.shape[1:]
     ones = ir.constant(np.ones((1, *window), np.int8))
     sums = node.replace([x, ones], zero_points=(input_zero, 0)).result

@@ -27,7 +27,7 @@ from lowlite.compiler.select.tiles import (
     choose_product_tile,
 )
 from lowlite.ir import Node, Program, Value, expansions
-from lowlite.machines.description import BYTE_DOT, FLOAT_DOT, Dot, Machine
+from lowlite.machines.description import BYTE_DOT, FLOAT_DOT, LONG_DOT, WIDENING_DOT, Dot, Machine
 
 LARGEST_DEPTHWISE_WINDOW = 128  # taps, all of which the kernel unrolls
 MOST_PHASES = 1024  # of a transposed convolution, each of which has a copy of the weights
@@ -112,6 +112,10 @@ def _convolution(node: Node, dot: Dot | None, machine: Machine) -> Value:
 def _tiled(node: Node, dot: Dot, machine: Machine) -> Value:
     layer = _layer_of(node)
     node = node.replace([node.operands[0], gaps.unmarked(node.operands[1])])
+    if dot == LONG_DOT and layer.window == (3, 3):
+        words = centred_weights(node, WIDENING_DOT, stays_narrow=False)
+        if winograd.choose_patch(node, layer, WIDENING_DOT, words, machine, rival=dot):
+            dot = WIDENING_DOT
     padded = windows.padded_input(node)
     x = encode(padded, node["zero_points"][0], dot)
     has_few_pixels = math.prod(layer.shape[:3]) <= FEW_PIXELS

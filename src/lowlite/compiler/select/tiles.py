@@ -3,14 +3,19 @@
 import math
 from dataclasses import dataclass, replace
 from functools import lru_cache
+from typing import Literal
 
 import numpy as np
 
 from lowlite.ir import Dimension, ceiling_divide
-from lowlite.machines.description import BYTE_DOT, FLOAT_DOT, Dot, Machine, in_pairs
+from lowlite.ir.dimensions import round_up
+from lowlite.machines.description import BYTE_DOT, FLOAT_DOT, LONG_DOT, Dot, Machine, in_pairs
 
 ADDRESS_REGISTERS = 8
-LONGEST_UNROLLING = 160  # products in a tile's code; more only costs compile time
+# Products in a depthwise tile, and in a trip of another's loop. More only cost compile time.
+LONGEST_UNROLLING, LONGEST_TRIP = 160, 192
+MOST_HELD_REGISTERS = 4  # of a pixel's inputs: what one load fills
+MOST_DEPTHWISE_PIXELS = 8
 REMEMBERED_CHOICES = 4096  # a network repeats its layers' shapes
 
 Tap = tuple[int, int]
@@ -113,7 +118,11 @@ class ProductTile:
         operands = (self.vectors if rows > 1 else 1) + 1 + (self.dot not in machine.fused_dots)
         if machine.multiplier_bytes:  # every pixel keeps a register
             loaded = max(self.vectors * self.dot.pixels, machine.load_bytes // machine.vector_bytes)
-            operands = loaded + rows + (2 if machine.is_in_order else self.dot.pixels)
+            operands = loaded + rows + 2 * (machine.is_in_order or self.dot.pixels > 1)
+        if (
+            self.dot == LONG_DOT
+        ):  # two steps of weights, a pixel's two pairs, and products under way
+            operands = round_up(self.vectors, 2) + 2 + (6 if machine.is_in_order else 2)
         if self.steps_per_byte > 1 and rows > 1:
             operands += self.vectors + 1  # the bytes wait for their second step, beside a mask
         # Beside 16-bit sums, the totals wait in memory.
@@ -123,13 +132,15 @@ class ProductTile:
     def is_summed_narrow(self, machine: Machine) -> bool:
         return self.dot == BYTE_DOT and machine.has_saturating_dot
 
-    def loads_twice(self, rows: int, machine: Machine) -> bool:
-        """Whether each pixel has room for a second register of inputs, and steps to fill it."""
-        held = 2 * self.steps_per_load(machine)
-        has_room = self.registers(rows, machine) + rows <= machine.registers
-        is_short = rows * self.vectors * held <= LONGEST_UNROLLING
-        is_even = self.steps % held == 0 and self.steps > held
-        return has_room and is_short and is_even and not machine.is_in_order
+    def steps_per_trip(self, rows: int, machine: Machine) -> int:
+        """Where products multiply by lanes: a pixel holds as many whole registers as have room."""
+        held = self.steps_per_load(machine)
+        if self.dot == LONG_DOT:
+            return held // 2  # each takes three instructions for two steps, and holds nothing
+        spare = 0 if machine.is_in_order else machine.registers - self.registers(rows, machine)
+        counts = (held * n for n in range(2, min(1 + spare // rows, MOST_HELD_REGISTERS) + 1))
+        short = (count for count in counts if rows * self.vectors * count <= LONGEST_TRIP)
+        return max((count for count in short if self.steps % count == 0), default=held)
 
 
 @dataclass(frozen=True)
@@ -180,10 +191,7 @@ def choose_sweep(tile: ProductTile, evenly_spaced: bool, machine: Machine, only:
         # Whichever is not the bottleneck still takes slots in the front end.
         step = max(products, loads, latency) + 0.15 * min(products, loads) + 0.25
         if machine.multiplier_bytes:
-            unrolled = min(held * (1 + tile.loads_twice(rows, machine)), tile.steps)
-            fetches = vectors * together * machine.vector_bytes / machine.load_bytes
-            others = (fetches if 4 % vectors == 0 else math.ceil(fetches)) + (rows + 3) / unrolled
-            step = max(products, loads, latency) + others / costs.products_per_cycle
+            step = _lane_step_cycles(tile, rows, vectors, machine)
         stores = vectors // 4 + (vectors % 4).bit_count()
         epilogue = rows * (vectors * costs.epilogue + stores * costs.store)
         return steps * step + epilogue + costs.tile_overhead
@@ -205,6 +213,22 @@ def choose_sweep(tile: ProductTile, evenly_spaced: bool, machine: Machine, only:
             count = tile.pixels // line * ceiling_divide(line, rows)
             sweeps.append(Sweep(rows, line, tile.pixels // line, count, count * cycles))
     return min(sweeps, key=lambda sweep: sweep.cycles)
+
+
+def _lane_step_cycles(tile: ProductTile, rows: int, vectors: int, machine: Machine) -> float:
+    """Where products multiply by lanes, every other instruction counts as one of them."""
+    costs, unrolled = machine.costs, min(tile.steps_per_trip(rows, machine), tile.steps)
+    products, weights = float(rows * vectors), float(vectors * tile.dot.pixels)
+    inputs, fetches = rows / tile.steps_per_load(machine), rows / unrolled
+    if tile.dot == LONG_DOT:  # a register holds the weights of two vectors
+        products, weights = 1.5 * rows * round_up(vectors, 2), vectors / 2
+        inputs = fetches = rows / 2
+    loads = weights * machine.vector_bytes / machine.load_bytes
+    fetches += loads if loads <= 0.5 else math.ceil(loads)
+    reading = (inputs + weights) / costs.loads_per_cycle
+    busiest = max(products / costs.products_per_cycle, reading, costs.product_latency)
+    # Loads do not all hit the first level, so of two tiles the one that reads less is safer.
+    return busiest + 0.15 * reading + (fetches + 3 / unrolled) / costs.products_per_cycle
 
 
 @lru_cache(REMEMBERED_CHOICES)
@@ -255,8 +279,9 @@ class DepthwiseTile:
     pixels: int
     segment_bytes: int
     fold: int
-    # Whether the weights stay in registers while one pixel after another is finished.
-    slides: bool = False
+    # What the outermost of its unrolled loops runs over. By "pixels", all weights stay in
+    # registers. By "rows" of the window, each input is used up as soon as it is loaded.
+    by: Literal["taps", "pixels", "rows"] = "taps"
 
     @property
     def order(self) -> np.ndarray:
@@ -303,12 +328,20 @@ def choose_depthwise_tile(layer: Layer, dot: Dot, machine: Machine) -> Depthwise
     products = len(tap_groups(layer.window, dot.depth)) * dot.depth
     # Pixels that share no inputs gain little from one tile, and their inputs crowd the registers.
     shares_inputs = fold == layer.strides[1] == 1 or dot.depth == 1
-    accumulators = machine.registers // (2 if shares_inputs else 4)
-    # The weights, as many registers of interleaved inputs, and one pixel's totals and scales.
-    slides = machine.multiplier_bytes > 0 and dot.depth > 1
-    slides &= 2 * (products + dot.depth) <= machine.registers
-    fitting = 8 if slides else accumulators // dot.depth
-    most = min(8, fitting, LONGEST_UNROLLING // products, width // fold)
+    fitting = machine.registers // (2 if shares_inputs else 4) // dot.depth
+    tile = DepthwiseTile(layer, dot, block, fold, machine.segment_bytes, fold)
+    if machine.multiplier_bytes and dot.depth > 1:
+        # The weights, as many registers of interleaved inputs, and one pixel's totals and scales.
+        if 2 * (products + dot.depth) <= machine.registers:
+            tile, fitting = replace(tile, by="pixels"), MOST_DEPTHWISE_PIXELS
+    elif (
+        machine.multiplier_bytes and 2 * block <= channels >= round_up(channels, 2 * block) * 8 / 9
+    ):
+        # Two registers of channels take one load. Beside the totals are a row's weights and inputs.
+        room = machine.registers - 2 * (layer.window[1] + 2)
+        if pixels := max(room, 0) // (2 * block // machine.lanes):
+            tile, fitting = replace(tile, block=2 * block, by="rows"), pixels
+    most = min(MOST_DEPTHWISE_PIXELS, fitting, LONGEST_UNROLLING // products, width // fold)
     # A tile costs about one pixel more than it holds: its weights, and its window's overhang.
     count = min(range(1, max(most, 1) + 1), key=lambda n: ceiling_divide(width, n * fold) * (n + 1))
-    return DepthwiseTile(layer, dot, block, count * fold, machine.segment_bytes, fold, slides)
+    return replace(tile, pixels=count * fold)

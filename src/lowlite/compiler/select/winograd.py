@@ -45,11 +45,15 @@ MOST_STACK_BYTES = 96 * 1024  # for one tile's patches, before and after the pro
 
 
 def choose_patch(
-    node: Node, layer: Layer, dot: Dot, weights: Value, machine: Machine
+    node: Node, layer: Layer, dot: Dot, weights: Value, machine: Machine, rival: Dot | None = None
 ) -> int | None:
-    """The side of the patch that is quickest, if any beats the direct convolution."""
+    """The side of the patch that is quickest, if any beats the direct convolution.
+
+    That would use the same dot, or else the `rival`.
+    """
     is_plain = layer.strides == layer.dilations == (1, 1) and layer.groups == 1
-    is_eligible = dot == FLOAT_DOT or (dot == WORD_DOT and node.operands[0].dtype.itemsize == 1)
+    is_on_bytes = dot.inputs == np.int16 and node.operands[0].dtype.itemsize == 1
+    is_eligible = dot == FLOAT_DOT or is_on_bytes
     is_eligible &= machine.has_partial_vectors and not layer.has_gaps
     if layer.window != (3, 3) or not (is_plain and is_eligible and weights.node.is_constant):
         return None
@@ -62,7 +66,7 @@ def choose_patch(
         products = layer_cycles(choose_product_tile(middle, dot, 1, machine), machine)
         return products + middle.shape[2] * (registers * costs.winograd_transform[side] + checks)
 
-    direct = layer_cycles(choose_product_tile(layer, dot, 1, machine), machine)
+    direct = layer_cycles(choose_product_tile(layer, rival or dot, 1, machine), machine)
     if direct < LEAST_CYCLES:
         return None
     quicker = [side for side in sorted(G, key=cycles) if cycles(side) < 0.9 * direct]
