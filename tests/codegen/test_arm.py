@@ -49,9 +49,10 @@ def test_the_long_dot_is_exact(cpu, rng):
     extreme = np.repeat(np.int8([-127, 127] * 16), 8).reshape(32, 1, 1, 8)
     lowest = np.full((1, 1, 3, 8), -128, np.int8)
     layers += [sums(extreme, lowest), sums(extreme.view(np.uint8) ^ 128, lowest, (0, 100))]
+    layers.append(sums(np.resize(np.int8([-128, -128, -127, -127]), (8, 1, 1, 8)), lowest))
     assert all({tile.dot for tile in tiles("neon", *layer)} == {LONG_DOT} for layer in layers)
 
-    too_large = sums(np.full((16, 1, 1, 8), -128, np.int8), lowest)
+    too_large = sums(np.resize(np.int8([-128, 1]), (16, 1, 1, 8)), lowest)
     assert [tile.dot for tile in tiles("neon", *too_large)] == [WIDENING_DOT]
     check_together(cpu, [*layers, too_large])
 

@@ -16,7 +16,7 @@ KB = 1024
 
 @pytest.fixture
 def cores(tmp_path, monkeypatch):
-    """Lists cores as Linux does. Each is its threads' mask, and its second level's size and mask."""
+    """Lists cores as Linux does. Each is its threads' mask, and its L2's size and mask."""
 
     def describe(*described):
         monkeypatch.setattr(system_cpu, "CORES", tmp_path)

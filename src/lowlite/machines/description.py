@@ -34,8 +34,8 @@ WORD_DOT = Dot(np.dtype(np.int16), np.dtype(np.int16), np.dtype(np.int32), 2)
 BYTE_DOT = Dot(np.dtype(np.uint8), np.dtype(np.int8), np.dtype(np.int32), 4)
 SIGNED_BYTE_DOT = replace(BYTE_DOT, inputs=np.dtype(np.int8))
 WIDENING_DOT = replace(WORD_DOT, depth=1)
-# Arm's long multiply of bytes. Two steps are summed in int16, which holds 2 * 128 * 127: so no
-# weight may be -128. A pairwise add then widens them.
+# Arm's long multiply of bytes. Two steps are summed in int16, which holds that unless both weights
+# are -128. A pairwise add then widens them.
 LONG_DOT = replace(SIGNED_BYTE_DOT, depth=2)
 
 # Unpacking and packing instructions work within segments of a register that are this wide.

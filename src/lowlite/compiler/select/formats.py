@@ -50,11 +50,13 @@ def _takes_long_dot(node: Node, machine: Machine, zero_point: int) -> bool:
     is_depthwise = node.attributes.get("groups", 1) > 1 and weights.shape[-1] == 1
     if not machine.needs_long_dot or x.dtype.itemsize > 1 or is_depthwise or fits_nibbles(node):
         return False
-    array = ir.constant_value(weights)
-    return (
-        array is not None
-        and max(zero_point - int(array.min()), int(array.max()) - zero_point) < 128
-    )
+    if (array := ir.constant_value(weights)) is None:
+        return False
+    low, high = int(array.min()) - zero_point, int(array.max()) - zero_point
+    if low != -128 or high > 127:
+        return low > -128 and high <= 127
+    places = np.flatnonzero(array == array.min())
+    return not np.isin(places + LONG_DOT.depth, places).any()  # a step apart, and so perhaps summed
 
 
 def _weights_fit(node: Node, dtype: type[np.integer]) -> bool:
