@@ -89,6 +89,7 @@ def test_a_signature_that_cannot_be_compiled_is_left_out_with_a_note(command):
     assert "signature 'save' is left out" in left_out and "Unheard" in left_out
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="there a DLL needs no cross compiler")
 def test_a_missing_compiler_is_explained(command, digits, monkeypatch):
     monkeypatch.setenv("PATH", "")
     monkeypatch.setenv("CC", "no-such-cc -O1")
