@@ -93,8 +93,8 @@ def _by_digits(frame: Frame, key: Keys, length: Dimension, result: Pointer) -> N
         b.store(b.offset(counts, i * 4), b.constant(0, INT32))
     with b.loop(length) as i:
         b.store(b.offset(half(digits), i * 4), b.index(i).convert(INT32))
-        for digit in range(digits):
-            advance(digit, key(i))
+        for number in range(digits):
+            advance(number, key(i))
     with b.loop(digits) as digit:
         start = b.variable(b.constant(0, INT32))
         with b.loop(256) as byte:

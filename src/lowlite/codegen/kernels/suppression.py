@@ -127,8 +127,8 @@ def emit_suppression(frame: Frame, node: Node) -> None:
         b.store(element(at.indices, slot), index.convert(INT32))
         b.store(element(at.scores, slot), score)
 
-    with b.loop(capacity) as slot:
-        record(b.index(slot), b.index(0), b.constant(0, FLOAT32))
+    with b.loop(capacity) as i:
+        record(b.index(i), b.index(0), b.constant(0, FLOAT32))
     heap = _Heap(b, element(at.heap, b.index(0)))
     with b.loop(boxes) as i, b.when((score := values.at(scores, (i,))) > floor):
         heap.push(score, b.index(i))

@@ -107,8 +107,8 @@ def _around_anchor(kernel: Kernel, node: Node, nest: Nest) -> dict[str, Dimensio
     if isinstance(nest, AttentionNest):
         return {"heads": corner[0], "tiles": ceiling_divide(corner[2], nest.queries)}
     if isinstance(nest, FusedPatchNest):
-        patches = prefix(patches_under(node, corner), patches_of(node))
-        return {"tiles": ceiling_divide(patches, nest.patches)}
+        count = prefix(patches_under(node, corner), patches_of(node))
+        return {"tiles": ceiling_divide(count, nest.patches)}
     if isinstance(nest, PatchNest):
         patches = kernel.inner.get(node, patches_of(node))
         patches = patches_under(node, corner) if node.primitive == "winograd_outputs" else patches

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from lowlite.compiler.select.tiles import DepthwiseTile, ProductTile
-from lowlite.ir import Node, Trait, Type, Value, dilated, indexing, regions, round_up
+from lowlite.ir import Node, Trait, Type, Value, ceiling_divide, dilated, indexing, regions
 from lowlite.ir.indexing import Clamped, Position
 from lowlite.ir.primitives import primitive
 from lowlite.ir.regions import Interval, Region
@@ -91,7 +91,9 @@ def winograd_outputs(products: Value, *direct: Value, side: int, shape: tuple[in
 def _fused_winograd_regions(node: Node, region: Region) -> list[Region]:
     """Whole patches, whose inputs cancel only if all of them are in range."""
     side, channels = node["side"], regions.whole(node.operands[0].shape[3:])
-    space = (Interval(i // side * side, round_up(end, side) + 2) for i, end in region[1:3])
+    space = (
+        Interval(i // side * side, ceiling_divide(end, side) * side + 2) for i, end in region[1:3]
+    )
     return [(region[0], *space, *channels)]
 
 

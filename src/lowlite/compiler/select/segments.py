@@ -10,7 +10,7 @@ So this wins where segments average two steps or more: on four-bit weights, and 
 one scale for all their weights. With a scale for each channel, few segments have a second step.
 """
 
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -47,7 +47,7 @@ def in_segments(
     node: Node, weights: Value, layer: Layer, machine: Machine
 ) -> tuple[SegmentedTile, Value] | None:
     """A tile and its packed weights, if those are small enough to beat the word product."""
-    is_possible = machine.has_saturating_dot and node.operands[0].dtype.itemsize == 1
+    is_possible = machine.has_saturating_dot and all(x.dtype.itemsize == 1 for x in node.operands)
     is_possible &= weights.node.is_constant and not layer.is_depthwise
     if not is_possible or layer.multiply_adds < LEAST_WORK:
         return None
@@ -69,8 +69,7 @@ def in_segments(
         return None
     table = _table(starts, steps, rows.shape[2])
     stored = np.hstack([rows.astype(np.int8), table]).reshape(*packed.shape[:-2], -1, rows.shape[2])
-    shape = [getattr(tile, field.name) for field in fields(tile)]
-    return SegmentedTile(*shape, rows=rows.shape[1]), ir.constant(stored)
+    return SegmentedTile(**vars(tile), rows=rows.shape[1]), ir.constant(stored)
 
 
 def _loads(rows: np.ndarray) -> np.ndarray:
@@ -112,7 +111,7 @@ def _segment_starts(rows: np.ndarray, steps: np.ndarray) -> np.ndarray:
     starts = np.diff(steps, prepend=-2) != 1
     loads = _loads(rows[:, : (steps >= 0).any(0).sum()])
     # As [row, lane, run], each operation runs along the many runs.
-    loads, running = np.hstack(loads.transpose(0, 2, 3, 1)), np.int16(0)
+    loads, running = np.hstack([*loads.transpose(0, 2, 3, 1)]), np.int16(0)
     for load, start in zip(loads, starts.T, strict=False):
         start |= (running + load).max(0) > LIMIT
         running = running * ~start + load
