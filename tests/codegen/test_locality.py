@@ -252,7 +252,7 @@ def test_exported_objects(cpu, rng):
     isa = device_target(cpu).instruction_set
     cases = [
         ("winograd 4", (1, 16, 16, 16), (16, 3, 3, 16), {}),
-        ("winograd 4", (1, 45, 46, 16), (16, 3, 3, 16), {}),  # in one kernel
+        ("winograd 4", (1, 65, 66, 16), (16, 3, 3, 16), {}),  # in one kernel
         ("pixels in lanes", (1, 9, 45, 8), (1, 5, 9, 8), {}),
         ("phases", (1, 8, 8, 4), (5, 3, 3, 4), {"input_dilations": (2, 2)}),
     ][3 if isa == "hvx" else 0 :]
@@ -280,7 +280,7 @@ def interpreters(model, threads=1):
     ("name", "shape", "weights"),
     [
         ("winograd 4", (1, 27, 30, 17), (31, 3, 3, 17)),
-        ("winograd 4", (1, 47, 50, 17), (31, 3, 3, 17)),  # in one kernel
+        ("winograd 4", (1, 59, 62, 17), (31, 3, 3, 17)),  # in one kernel
         ("pixels in lanes", (1, 30, 75, 8), (1, 5, 9, 8)),
     ],
 )

@@ -262,7 +262,7 @@ def test_winograd(isa, format, side, rng, monkeypatch):
 @pytest.mark.parametrize("isa", ["portable", "avx2", "avx512"])
 @pytest.mark.parametrize(("depth", "outputs"), [(32, 32), (19, 35)])
 def test_a_large_image_takes_winograd_in_one_kernel(isa, depth, outputs, rng):
-    layer = convolution(rng, "int8", (2, 37, 43, depth), outputs, (3, 3), padding=1)
+    layer = convolution(rng, "int8", (2, 47, 61, depth), outputs, (3, 3), padding=1)
     check(isa, *layer, kind="winograd")
 
 

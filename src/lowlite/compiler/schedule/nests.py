@@ -178,9 +178,9 @@ class FusedPatchNest(Nest):
 def fused_winograd_nests(
     kernel: Kernel, node: Node, machine: Machine, is_shared: bool
 ) -> list[Nest]:
-    sweep = choose_sweep(node["tile"], True, machine)
+    tiles = ceiling_divide(node["tile"].pixels, node["patches"])
     lanes = _input_lanes(node, machine), _output_lanes(node, machine)
-    return [FusedPatchNest(loops({"tiles": sweep.tiles}, is_shared), sweep.rows, *lanes)]
+    return [FusedPatchNest(loops({"tiles": tiles}, is_shared), node["patches"], *lanes)]
 
 
 @dataclass(frozen=True)

@@ -99,9 +99,15 @@ def _fused_winograd_regions(node: Node, region: Region) -> list[Region]:
 
 @primitive(TILED, regions=_fused_winograd_regions)
 def fused_winograd(
-    x: Value, weights: Value, *checks: Value, tile: ProductTile, side: int, shape: tuple[int, ...]
+    x: Value,
+    weights: Value,
+    *checks: Value,
+    tile: ProductTile,
+    patches: int,
+    side: int,
+    shape: tuple[int, ...],
 ) -> Type:
-    """`winograd_inputs`, `tiled_product` and `winograd_outputs`, on a few patches at a time.
+    """`winograd_inputs`, `tiled_product` and `winograd_outputs`, on a few `patches` at a time.
 
     For floats, `checks` are the direct weights, and then any gains.
     """

@@ -12,10 +12,12 @@ transforms notice such patches, and compute them directly.
 """
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
 from lowlite import ir
+from lowlite.compiler.passes.batches import SHARED_CACHE_FACTOR
 from lowlite.compiler.passes.encoding import encoded_range
 from lowlite.compiler.select.packing import pack_product
 from lowlite.compiler.select.primitives import (
@@ -41,7 +43,8 @@ G = {
     4: np.array([[6, 0, 0], [-4, -4, -4], [-4, 4, -4], [1, 2, 4], [1, -2, 4], [0, 0, 6]]),
 }
 LEAST_CYCLES = 30_000  # a smaller layer saves too little to be worth three kernels
-MOST_STACK_BYTES = 96 * 1024  # for one tile's patches, before and after the products
+MOST_STACK_BYTES = 112 * 1024  # for a tile of patches; the smallest threads in common use have 128
+FEWEST_FUSED_PATCHES = 6  # a shorter tile would wait for its weights
 
 
 def choose_patch(
@@ -134,20 +137,39 @@ def winograd(
     x = extended(x, (0, *excess, 0))
     gains = [_gains(weights)] if _is_checked(dot, side) else []
     direct = [x, _in_blocks(weights, machine)] if dot == FLOAT_DOT else []
-    tile = choose_product_tile(_middle(layer, side), dot, 1, machine)
-    packed = pack_product(ir.constant(_transformed(weights, side, dot)), tile)
-    if is_worth_fusing(tile, machine):
-        checks = *direct[1:], *gains
-        return fused_winograd(x, packed, *checks, tile=tile, side=side, shape=layer.shape)
+    middle, transformed = _middle(layer, side), ir.constant(_transformed(weights, side, dot))
+    if is_worth_fusing(middle, dot, machine):
+        tile, patches = _fused_tile(middle, dot, machine)
+        operands = x, pack_product(transformed, tile), *direct[1:], *gains
+        return fused_winograd(*operands, tile=tile, patches=patches, side=side, shape=layer.shape)
+    tile = choose_product_tile(middle, dot, 1, machine)
     inputs = winograd_inputs(x, *gains, side=side, shape=layer.shape)
-    products = tiled_product(inputs, packed, tile=tile)
+    products = tiled_product(inputs, pack_product(transformed, tile), tile=tile)
     return winograd_outputs(products, *direct, side=side, shape=layer.shape)
 
 
-def is_worth_fusing(tile: ProductTile, machine: Machine) -> bool:
-    """Whether the core's cache would hold all the weights, but not all the transformed patches."""
-    middle, dot = tile.layer, tile.dot
+def _patch_bytes(middle: Layer, dot: Dot) -> int:
+    """Of one patch's points, before and after the products."""
+    return middle.groups * middle.depth * dot.inputs.itemsize + middle.shape[3] * dot.total.itemsize
+
+
+def is_worth_fusing(middle: Layer, dot: Dot, machine: Machine) -> bool:
+    """Fused, each tile reads all the weights. That pays if they lie nearer than the patches do."""
+    own, shared = machine.cache_bytes, SHARED_CACHE_FACTOR * machine.cache_bytes
     weights = middle.shape[3] * middle.depth * dot.weights.itemsize
-    patch = middle.groups * middle.depth * dot.inputs.itemsize + middle.shape[3] * 4
-    fits_stack = choose_sweep(tile, True, machine).rows * patch <= MOST_STACK_BYTES
-    return fits_stack and weights <= 0.75 * machine.cache_bytes < tile.pixels * patch
+    patch = _patch_bytes(middle, dot)
+    if FEWEST_FUSED_PATCHES * patch > MOST_STACK_BYTES:
+        return False
+    patches = middle.shape[2] * patch
+    return any(weights <= 0.75 * cache and patches > 2 * cache for cache in (own, shared))
+
+
+def _fused_tile(middle: Layer, dot: Dot, machine: Machine) -> tuple[ProductTile, int]:
+    """The quickest of the tiles whose patches fit the stack, and how many it has."""
+    most = min(MOST_STACK_BYTES // _patch_bytes(middle, dot), middle.shape[2])
+    options = []
+    for count in range(min(most, FEWEST_FUSED_PATCHES), min(most, machine.registers // 2) + 1):
+        few = replace(middle, shape=ir.with_entry(middle.shape, 2, count))
+        sweep = choose_sweep(tile := choose_product_tile(few, dot, 1, machine), True, machine)
+        options.append((sweep.cycles / count, replace(tile, layer=middle), sweep.rows))
+    return min(options, key=lambda option: option[0])[1:]
