@@ -32,6 +32,7 @@ from lowlite.machines.description import BYTE_DOT, FLOAT_DOT, LONG_DOT, WIDENING
 LARGEST_DEPTHWISE_WINDOW = 128  # taps, all of which the kernel unrolls
 MOST_PHASES = 1024  # of a transposed convolution, each of which has a copy of the weights
 MOST_PLANES = 64  # of a three-dimensional window, each of which is a kernel
+ROWS_TO_REPAY_PACKING = 8  # of weights that arrive at run time
 
 
 def select_kernels(program: Program, machine: Machine) -> Program:
@@ -152,7 +153,7 @@ def _contraction(node: Node, dot: Dot | None, machine: Machine) -> Value:
     batches = 1 if math.prod(y.shape[:-2]) == 1 else math.prod(batch)
     pixels = math.prod(batch) * rows // batches
     # Lanes along the depth need no packing, and waste nothing when the outputs are few.
-    is_thin = outputs <= 2 or (pixels <= 2 and not y.node.is_constant)
+    is_thin = outputs <= 2 or (pixels < ROWS_TO_REPAY_PACKING and not y.node.is_constant)
     if dot is None or (is_thin and depth >= 4 * machine.lanes):
         return windows.contraction_as_reduction(node)
     layer = Layer((batches, 1, pixels, outputs), (1, 1), (1, 1), (1, 1), 1, depth)
