@@ -8,12 +8,15 @@ again as if the cause were mended, and once more as if it were the only one left
 from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
+from heapq import nlargest
 from typing import NamedTuple
 
 from lowlite.delegates.advice import advice
 from lowlite.delegates.diagnosis import Diagnosis
 from lowlite.delegates.nodes import Finding, Node
 from lowlite.delegates.rules import Kind
+
+_MOST_WEIGHED = 50  # each takes two passes over the graph, and every node may have its own cause
 
 
 @dataclass(frozen=True)
@@ -58,16 +61,21 @@ def root_causes(cases: Mapping[int, Case], foresee: Foresight) -> tuple[Cause, .
     refused = set().union(*roots)
     now, best = foresee(()), foresee(refused)
 
+    def work(group: Group) -> int:
+        return sum(cases[place].multiply_adds for place in group)
+
+    largest = nlargest(_MOST_WEIGHED, roots, key=lambda group: (work(group), len(group)))
+
     def weighed(group: Group) -> Cause:
-        finding = _first(group)
-        alone = foresee(group) if _is_root(finding) else now
-        last = foresee(refused - group.keys()) if _is_root(finding) else best
+        finding, is_weighed = _first(group), any(group is each for each in largest)
+        alone = foresee(group) if is_weighed else now
+        last = foresee(refused - group.keys()) if is_weighed else best
         return Cause(
             finding.kind,
             finding.cause,
             finding.found,
             tuple(group),
-            sum(cases[place].multiply_adds for place in group),
+            work(group),
             frees=max(alone.multiply_adds - now.multiply_adds, 0),
             blocks=max(best.multiply_adds - last.multiply_adds, 0),
             partitions=alone.partitions,
@@ -108,16 +116,15 @@ def _grouped(cases: Mapping[int, Case], diagnosis: Diagnosis) -> list[Group]:
 def _with_post_processing_merged(cases: Mapping[int, Case], diagnosis: Diagnosis) -> list[Group]:
     """Non-maximum suppression brings a crowd of small nodes, which break a rule each."""
     groups = _grouped(cases, diagnosis)
-    late = [
-        group
-        for group in groups
-        if _is_root(_first(group))
-        and all(diagnosis.is_post_processing(cases[place].node) for place in group)
-    ]
-    if len(late) < 2:
+
+    def is_late(group: Group) -> bool:
+        nodes = (cases[place].node for place in group)
+        return _is_root(_first(group)) and all(map(diagnosis.is_post_processing, nodes))
+
+    if len(late := list(filter(is_late, groups))) < 2:
         return groups
     merged = dict.fromkeys(sorted(set().union(*late)), diagnosis.post_processing)
-    return [merged, *(group for group in groups if group not in late)]
+    return [merged, *(group for group in groups if not is_late(group))]
 
 
 def _with_same_nodes_merged(groups: list[Group]) -> list[Group]:
