@@ -54,6 +54,8 @@ def prospect(
 
 def _gain(before: CheckReport, after: CheckReport, target: delegates.Target) -> str:
     old, new = summary(before), summary(after)
+    if before.fails and not new["delegated"]:
+        return "`lowlite fix` should remove the failure, but only by leaving every node to the CPU."
     gains = []
     if before.fails:
         gains.append("mend some of the failures" if after.fails else "remove the failure")
