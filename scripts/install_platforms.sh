@@ -1,9 +1,14 @@
 #!/usr/bin/env bash
 # Installs Python for Windows and for Arm Linux, with lowlite's dependencies, into the folder $1.
-# tests/platforms runs them under Wine and qemu. It needs Debian 12, micromamba and .venv.
+# tests/platforms runs them under Wine and qemu. It also installs actionlint, which checks the
+# workflow that runs on real machines. It needs Debian 12, micromamba and .venv.
 set -euo pipefail
 folder=$(realpath -m "$1")
 cd "$(dirname "$0")/.."
+
+[ -x "$folder/actionlint/bin/actionlint" ] ||
+    micromamba create --yes --quiet --prefix "$folder/actionlint" --channel conda-forge \
+        actionlint shellcheck >/dev/null
 
 read_requirements='import tomllib
 print(*tomllib.load(open("pyproject.toml", "rb"))["project"]["dependencies"], sep="\n")'

@@ -1,6 +1,5 @@
 """What the Interpreter does beyond LiteRT's, or in another way."""
 
-import os
 import signal
 import threading
 import weakref
@@ -92,7 +91,7 @@ def test_ctrl_c_stops_an_endless_loop(keyboard):
     it = Interpreter(b.build(programs.counted_loop(b, trips, [x], body, stride=0)))
     it.allocate_tensors()
     it.set_tensor(0, np.int32(1))
-    threading.Timer(0.1, os.kill, (os.getpid(), signal.SIGINT)).start()
+    threading.Timer(0.1, signal.raise_signal, [signal.SIGINT]).start()
     with pytest.raises(KeyboardInterrupt):
         it.invoke()
     assert signal.set_wakeup_fd(-1) == -1

@@ -23,10 +23,10 @@ def write():
 
 @pytest.fixture
 def execute():
-    """Runs `lowlite exec`. Only this Python inherits a path on which to find lowlite."""
+    """Runs `lowlite exec`. Only this Python inherits PYTHONPATH, which may lead to lowlite."""
 
     def execute(*words, status=0, path="", **options):
-        path = SOURCE if sys.executable in words else path
+        path = os.environ.get("PYTHONPATH", "") if sys.executable in words else path
         main = f"import sys; sys.path.insert(0, {SOURCE!r}); import lowlite.__main__"
         done = subprocess.run(
             [sys.executable, "-c", main, "exec", *map(str, words)],

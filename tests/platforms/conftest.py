@@ -58,6 +58,12 @@ def arm():
     return Python([*command, root / "usr/bin/python3.11"], {"PYTHONPATH": paths})
 
 
+@pytest.fixture
+def actionlint():
+    programs = installed("actionlint") / "bin"
+    return [programs / "actionlint", "-shellcheck", programs / "shellcheck"]
+
+
 @pytest.fixture(params=["windows", "arm"])
 def python(request):
     return request.getfixturevalue(request.param)

@@ -22,7 +22,9 @@ _MACHINERY = ("importlib", "_frozen_importlib", "_frozen_importlib_external", __
 def can_do_without_tensorflow() -> bool:
     """True for an import within `try`, by a module that never names `tf.lite`."""
     frames = list(_importing_frames())
-    return any(map(_is_guarded, frames)) and not _NAMES_LITE.search(_source(frames[0]))
+    if not frames or _NAMES_LITE.search(_source(frames[0])):
+        return False
+    return any(map(_is_guarded, frames))
 
 
 def _importing_frames() -> Iterator[FrameType]:
