@@ -71,6 +71,8 @@ def cases(n):
         ),
         node("GATHER", X((n, 4)), X((n, 5)), kind=integers, axis=1),
         node("GATHER_ND", x, [[n - 1, 2], [0, 1]]),
+        node("FULLY_CONNECTED", x, X((n, 4)), None),
+        node("SCATTER_ND", [[n - 1], [2]][:n], x, [3, 3, 4]),
         node("DYNAMIC_UPDATE_SLICE", W((n, 7, 4)), x, [0, 2, 0]),
         node(
             "TRANSPOSE_CONV", [n, 6, 8, 2], W((2, 2, 2, 1)), X((n, 3, 4, 1)), stride_h=2, stride_w=2
@@ -124,6 +126,17 @@ def test_a_composite_is_inlined():
     body = b.subgraph()
     total = body.finish(body.op("SUM", [body.input((1, 4)), [0, 1]], body.tensor(())))
     assert_batches(b.build(b.composite("total", [b.input((1, 4))], b.tensor(()), total)))
+
+
+def test_a_signature_with_another_batch_is_left_alone():
+    b = lowlite.Builder()
+    for key, each, rows in (("five", b.subgraph(), 5), ("one", b, 1)):
+        x = each.input((rows, 4))
+        y = each.op("ABS", [x], each.tensor(x.shape))
+        each.signature(key, {"x": x}, {"y": y})
+        each.finish(y)
+    fixed = lowlite.fix(b.build(y), ANYTHING, batch=2).model
+    assert [graph.outputs[0].shape for graph in fixed.graphs] == [(2, 4), (5, 4)]
 
 
 def test_a_time_major_layer():

@@ -92,13 +92,15 @@ def _run_in_parts(
     engine: Engine, model: Model, number: int, inputs: list[np.ndarray], copies: int
 ) -> list[np.ndarray]:
     """A larger batch must give what the original gives for each part of it."""
-    if copies == 1:
+    is_split = [
+        copies > 1 and array.ndim and array.shape[0] == x.shape[0] * copies
+        for array, x in zip(inputs, model.graphs[number].inputs, strict=True)
+    ]
+    if not any(is_split):
         return engine.run(model, number, inputs)
     columns = [
-        np.split(array, copies)
-        if array.ndim and array.shape[0] == x.shape[0] * copies
-        else [array] * copies
-        for array, x in zip(inputs, model.graphs[number].inputs, strict=True)
+        np.split(array, copies) if splits else [array] * copies
+        for array, splits in zip(inputs, is_split, strict=True)
     ]
     runs = [engine.run(model, number, part) for part in zip(*columns, strict=True)]
     return [np.concatenate(list(map(np.atleast_1d, parts))) for parts in zip(*runs, strict=True)]

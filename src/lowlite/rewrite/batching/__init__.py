@@ -13,7 +13,7 @@ from collections.abc import Iterator, Sequence
 from lowlite.delegates.nodes import MALFORMED, quoted
 from lowlite.model import Operator, Tensor, editing
 from lowlite.model.versions import lowest_version
-from lowlite.rewrite.batching.operators import RULES
+from lowlite.rewrite.batching.operators import RULES, one_by_one
 from lowlite.rewrite.batching.sketch import BatchSketch, stacked
 from lowlite.rewrite.facts import Facts
 from lowlite.rewrite.library.stablehlo import inline_composite
@@ -91,16 +91,26 @@ class _Batcher:
         # A recurrent layer has a row of state for each sample. LiteRT zeroes it at the start.
         states = [x for x in node.inputs if x and x.is_variable]
         self._stack([*states, *node.outputs])
-        b = BatchSketch(node, self.twins, self._facts, self._copies)
-        rule = RULES.get(node.op) if self._facts.is_sized(node) else None
-        if rule is None or (results := rule(b, node, *node.inputs)) is None:
-            if not states:  # they are not in the graph yet, so the node cannot be lowered
-                self._require_fit(b.node)
-            return [b.node]
+        try:
+            b = self._sketch(node)
+            rule = RULES.get(node.op) if self._facts.is_sized(node) else None
+            if rule is None or (results := rule(b, node, *node.inputs)) is None:
+                if not states:  # they are not in the graph yet, so the node cannot be lowered
+                    self._require_fit(b.node)
+                return [b.node]
+        except DeclinedError:
+            if states or node.subgraphs or not self._facts.is_sized(node):
+                raise
+            self._stack(node.outputs)
+            b = self._sketch(node)
+            results = one_by_one(b, node)
         operators = b.finished(results)
         for operator in operators:
             operator.version = lowest_version(operator)
         return operators
+
+    def _sketch(self, node: Operator) -> BatchSketch:
+        return BatchSketch(node, self.twins, self._facts, self._copies)
 
     def _require_fit(self, node: Operator) -> None:
         """The node itself must treat its first axis as the batch."""

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from lowlite.model import Operator, Tensor
+from lowlite.model.editing import rewired
 from lowlite.rewrite.batching.sketch import BatchSketch, stacked
 from lowlite.rewrite.library.ranks import BINARY, REDUCTIONS, UNARY, reduced_axes
 from lowlite.rewrite.library.selection import sliced, sliced_ranges
@@ -36,6 +37,21 @@ def _on_lifted(
     """The node's operator on operands that have an axis for the copies."""
     results = [b.like(output, b.lifted(output), node.op) for output in node.outputs]
     return b.op(node.op, inputs, results, **node.options | options)
+
+
+def one_by_one(b: BatchSketch, node: Operator) -> list[Tensor]:
+    """Where nothing better applies, each copy gets a node of its own."""
+    varying = [x for x in dict.fromkeys(node.inputs) if x and b.varies(x)]
+    runs = []
+    for copy in range(b.copies):
+        parts = {y: b.like(y, y.shape, node.op) for y in node.outputs}
+        for x in varying:
+            size = math.prod(x.shape[:1])
+            rows = b.select(b.stack(x), {0: range(copy * size, (copy + 1) * size)})
+            parts[x] = b.reshape(rows, x.shape)
+        b.operators.append(rewired(node, parts))
+        runs.append([b.with_rank(parts[y], 1) for y in node.outputs])
+    return [b.join(results, 0) for results in zip(*runs, strict=True)]
 
 
 @batches("RESHAPE SQUEEZE EXPAND_DIMS STABLEHLO_RESHAPE")
