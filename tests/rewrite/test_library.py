@@ -113,6 +113,10 @@ CASES = {
         node("RESIZE_BILINEAR", IMAGE, [13, 5], **mode)
         for mode in ({}, {"align_corners": True}, {"half_pixel_centers": True})
     ],
+    "bytes_as_int32": [
+        node("FLOOR_MOD", X((99, 2)), np.int8([-7, 5]), kind={"dtype": "int8"}),
+        node("MAXIMUM", X((99,)), X((99,)), kind={"dtype": "uint8"}),
+    ],
     "cast_as_requantization": [
         chain("CAST", "QUANTIZE", kind={"dtype": dtype}, result=INT8 | quantization)
         for dtype, quantization in (
@@ -166,6 +170,9 @@ CASES = {
     ],
     "dilation_in_filter": [
         node("CONV_2D", IMAGE, W((6, 2, 3, 4)), BIAS, kind=UINT8, dilation_h_factor=3)
+    ],
+    "distinct_operands": [
+        node("PACK", IMAGE, IMAGE, IMAGE, kind=kind) for kind in ({}, INT8, UINT8)
     ],
     "dot_as_matmul": [
         node(
@@ -263,6 +270,10 @@ CASES = {
         node("PADV2", X((3, 4)), PAIRS, X(())),
     ],
     "pad_in_rank_4": [node("PAD", X((2, 3, 2, 3, 2)), [[1, 2]] * 5), node("PAD", X((3, 4)), PAIRS)],
+    "plain_cumulative_sum": [
+        node("CUMSUM", X((3, 4)), -1, exclusive=exclusive, reverse=reverse)
+        for exclusive, reverse in ((True, False), (False, True), (True, True))
+    ],
     "plain_slice": [
         node(
             "STRIDED_SLICE",

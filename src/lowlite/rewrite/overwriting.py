@@ -13,7 +13,6 @@ from lowlite.delegates.costs import stored_bytes
 from lowlite.delegates.nodes import GraphView, Node
 from lowlite.model import Operator, Tensor, editing
 from lowlite.model.versions import lowest_version
-from lowlite.rewrite.search import is_faulty, is_taken
 
 _VIEWS = ("BITCAST", "EXPAND_DIMS", "RESHAPE", "SQUEEZE")
 # How many of its first inputs a kernel may write over.
@@ -66,4 +65,4 @@ def _copy(view: GraphView, x: Tensor) -> Operator:
 
 
 def _preference(node: Node) -> tuple[bool, bool]:
-    return is_taken(node), not is_faulty(node)
+    return not node.is_warned, node.accepted

@@ -9,18 +9,18 @@ from typing import NamedTuple
 from lowlite.delegates import Target
 from lowlite.delegates.costs import multiply_adds
 from lowlite.delegates.nodes import GraphView
-from lowlite.delegates.report import Report, placement
+from lowlite.delegates.report import Report, Verdict, placement
 from lowlite.model import Model, Operator, Tensor, editing
 from lowlite.model.calls import live_graphs
 from lowlite.rewrite.facts import Facts
 from lowlite.rewrite.scalars import fenced
-from lowlite.rewrite.search import Plan, Search, is_faulty, is_taken, merge_reshapes
+from lowlite.rewrite.search import Plan, Search, is_taken, merge_reshapes
 
 Cluster = list[Plan]  # plans that help only if all of them are applied
 
 
 class Score(NamedTuple):
-    """Lower is better. A fault is a delegated node with a warning."""
+    """Lower is better."""
 
     new_faults: int
     faults: int
@@ -33,7 +33,7 @@ class Judge:
     def __init__(self, target: Target, original: Model) -> None:
         self.target, report = target, placement(original, target)
         self._work = sum(node.multiply_adds for node in report.nodes)
-        self._faults = _faults(original, report)
+        self._faults = self._faults_in(original, report)
 
     def score(self, model: Model, report: Report | None = None) -> Score:
         """Plainer forms may do more work, which does not count against a model that was all on the
@@ -42,7 +42,7 @@ class Judge:
         report, running = report or placement(model, self.target), live_graphs(model)
         nodes = [node for node in report.nodes if node.subgraph in running]
         left = [node for node in nodes if not node.delegated]
-        faults = _faults(model, report)
+        faults = self._faults_in(model, report)
         return Score(
             (faults - self._faults).total(),
             faults.total(),
@@ -51,16 +51,20 @@ class Judge:
             sum(partition.subgraph in running for partition in report.partitions),
         )
 
+    def _faults_in(self, model: Model, report: Report) -> Counter[tuple[str, ...]]:
+        """Each goes by its operator and the names of its outputs, which outlast other changes."""
+        running = live_graphs(model)
+        operators = [
+            model.graphs[node.subgraph].operators[node.index]
+            for node in report.nodes
+            if node.subgraph in running and is_fault(node, self.target)
+        ]
+        return Counter((node.op, *(x.name for x in node.outputs)) for node in operators)
 
-def _faults(model: Model, report: Report) -> Counter[tuple[str, ...]]:
-    """Each goes by its operator and the names of its outputs, which outlast other changes."""
-    running = live_graphs(model)
-    operators = [
-        model.graphs[node.subgraph].operators[node.index]
-        for node in report.nodes
-        if node.subgraph in running and node.delegated and node.warnings
-    ]
-    return Counter((node.op, *(x.name for x in node.outputs)) for node in operators)
+
+def is_fault(node: Verdict, target: Target) -> bool:
+    """Whether the node has a warning, and the target gets to see it."""
+    return bool(node.warnings) and (node.delegated or target.reads_refused)
 
 
 def fold(view: GraphView, facts: Facts) -> list[Operator]:
@@ -161,7 +165,8 @@ def rewrite_graph(view: GraphView, search: Search, judge: Judge) -> Trial:
 
 
 def _has_fault(cluster: Cluster, view: GraphView) -> bool:
-    return any(is_faulty(view.judge(plan.node)) for plan in cluster)
+    nodes = {plan.node for plan in cluster}
+    return any(node.is_warned for node in view.nodes if node.operator in nodes)
 
 
 def _clusters(plans: Sequence[Plan], search: Search) -> list[Cluster]:

@@ -12,17 +12,16 @@ from lowlite.delegates.nodes import GraphView
 from lowlite.model import Operator, Tensor
 from lowlite.model.editing import Draft
 from lowlite.model.versions import lowest_version
-from lowlite.rewrite.search import is_faulty
 
 
 def fenced(view: GraphView, operator: Operator) -> list[Operator]:
-    """The operator, or if it is a faulty RESHAPE to or from a scalar, a form with no fault."""
+    """The operator, or if it is a RESHAPE of a scalar with a warning, a form that has none."""
     x = operator.inputs[0] if operator.op == "RESHAPE" else None
-    if x and bool(x.shape) != bool(operator.outputs[0].shape) and is_faulty(view.judge(operator)):
+    if x and bool(x.shape) != bool(operator.outputs[0].shape) and view.judge(operator).is_warned:
         for operators in _forms(x, operator.outputs[0]):
             for part in operators:
                 part.version = lowest_version(part)
-            if not any(is_faulty(view.judge(part)) for part in operators):
+            if not any(view.judge(part).is_warned for part in operators):
                 return operators
     return [operator]
 

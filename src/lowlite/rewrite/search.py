@@ -38,11 +38,6 @@ def is_taken(node: Node) -> bool:
     return node.accepted and not node.is_warned
 
 
-def is_faulty(node: Node) -> bool:
-    """Whether the target claims the node, and then fails or gets it wrong."""
-    return node.is_warned
-
-
 class Search:
     def __init__(
         self,
@@ -63,15 +58,15 @@ class Search:
     def plans(self) -> list[Plan]:
         """For the nodes that the target does not take.
 
-        A faulty node with no form that the target takes is better off in one that it refuses.
+        A node with a warning, and no form that the target takes, is better off in one that it refuses.
         """
         retreat = Search(
-            self._view, self._facts, self._exact, self._barred, lambda node: not is_faulty(node)
+            self._view, self._facts, self._exact, self._barred, lambda node: not node.is_warned
         )
         plans = []
         for node in self._view.nodes:
             plan = None if is_taken(node) else self.best(node.operator)
-            if plan is None and is_faulty(node):
+            if plan is None and node.is_warned:
                 plan = retreat.best(node.operator)
             plans.append(plan)
         return list(filter(None, plans))
@@ -94,7 +89,7 @@ class Search:
             reason = "only new inputs and outputs could hold its state, and `fix` adds none"
             self.declined[node].append(f"any rewrite: {reason}")
         elif not self._facts.is_sized(node):
-            self.declined[node].append("any rewrite: its shapes are not fixed before the run")
+            self.declined[node].append("other rewrites: its shapes are not fixed before the run")
         return min(plans, key=lambda plan: plan.cost, default=None)
 
     def _follow(self, rewrite: Rewrite, node: Operator, chain: tuple[Rewrite, ...]) -> Plan:
@@ -128,16 +123,21 @@ class Search:
         known = {finding.cause for finding in objections(self._view.judge(node))}
         judged = self._view.judge(part)
         found = [finding for finding in objections(judged) if finding.cause not in known]
-        verdict = "would have a warning" if is_faulty(judged) else "is refused too"
+        verdict = "would have a warning" if judged.is_warned else "is refused too"
         return f"its {part.op} {verdict} ({found[0]})" if found else ""
 
     def _apply(self, rewrite: Rewrite, sketch: Sketch) -> list[Operator]:
         node = sketch.node
         require(self._facts.is_sized(node) or not rewrite.needs_shapes)
         try:
-            return sketch.finished(rewrite.function(sketch, node, *node.inputs))
+            operators = sketch.finished(rewrite.function(sketch, node, *node.inputs))
         except MALFORMED as error:
             raise DeclinedError(f"the node is malformed ({error!r})") from None
+        if not self._facts.is_sized(node):
+            # `finished` adds a RESHAPE where the stored shapes are stale, which would fix them.
+            require(not any(map(_is_reshape, operators)) or node.op == "RESHAPE")
+            self._facts.unsized.update(x for operator in operators for x in operator.outputs)
+        return operators
 
 
 def objections(node: Node) -> list[Finding]:

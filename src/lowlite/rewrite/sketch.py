@@ -51,7 +51,7 @@ class Sketch(Draft):
         source = self.facts.producers.get(tensor) if tensor else None
         if source is None or source.op not in ops.split():
             raise DeclinedError
-        require(self.facts.is_sized(source) and not has_effects(source))
+        require(not has_effects(source))
         self.upstream.insert(0, source)
         return source
 
@@ -59,7 +59,9 @@ class Sketch(Draft):
         """A new tensor with the type and quantization of another."""
         name = f"{self.node.outputs[0].name}/{role.lower()}"
         sizes = tuple(map(int, shape))
-        return Tensor(name, sizes, model.type, model.quantization, extras={"has_rank": True})
+        signature = model.shape_signature if sizes == model.shape else None
+        extras = {"has_rank": True}
+        return Tensor(name, sizes, model.type, model.quantization, signature, extras=extras)
 
     def stored(self, values: ArrayLike, like: Tensor, **quantization: Any) -> Tensor:
         """A constant of another tensor's type and quantization, with these fields changed."""
@@ -103,7 +105,9 @@ class Sketch(Draft):
             return x
         if self.facts.is_known(x):
             return self.stored(np.transpose(self.facts.value(x), order), x)
-        return self.emit("TRANSPOSE", [x, list(order)], [x.shape[axis] for axis in order])
+        y = self.emit("TRANSPOSE", [x, list(order)], [x.shape[axis] for axis in order])
+        y.shape_signature = x.shape_signature and tuple(x.shape_signature[axis] for axis in order)
+        return y
 
     def with_rank(self, x: Tensor, rank: int) -> Tensor:
         """With leading axes of size 1, as broadcasting sees it."""

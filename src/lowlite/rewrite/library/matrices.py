@@ -78,7 +78,7 @@ def matmul_as_dense(b: Sketch, node: Operator, x: Tensor, y: Tensor) -> Tensor:
     return b.emit("FULLY_CONNECTED", [rows, weights, None], shape, node.outputs[0])
 
 
-@rewrite("BATCH_MATMUL", Accuracy.ROUNDING)
+@rewrite("BATCH_MATMUL", Accuracy.ROUNDING, needs_shapes=False)
 def explicit_adjoints(b: Sketch, node: Operator, x: Tensor, y: Tensor) -> Tensor:
     """BATCH_MATMUL's adj_x and adj_y become TRANSPOSEs."""
     flags = node.options["adj_x"], node.options["adj_y"]
@@ -121,7 +121,7 @@ def matmul_by_matrices(b: Sketch, node: Operator, x: Tensor, y: Tensor) -> Tenso
     return product(b.with_rank(x, rank), weights, node.outputs[0].shape)
 
 
-@rewrite("BATCH_MATMUL")
+@rewrite("BATCH_MATMUL", needs_shapes=False)
 def unshare_transpose(b: Sketch, node: Operator, x: Tensor, y: Tensor) -> Tensor:
     """A TRANSPOSE that feeds both sides of a BATCH_MATMUL is done once for each side."""
     source = b.producer(x, "TRANSPOSE")

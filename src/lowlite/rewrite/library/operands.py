@@ -6,7 +6,8 @@ import numpy as np
 
 from lowlite.model import Operator, Tensor
 from lowlite.model.versions import lowest_version
-from lowlite.rewrite.rules import require, rewrite
+from lowlite.rewrite.library.ranks import BINARY
+from lowlite.rewrite.rules import encoding, require, rewrite
 from lowlite.rewrite.sketch import Sketch
 
 # Where an operator has sizes, axes or indices that may as well be int32.
@@ -72,3 +73,31 @@ def split_activation(b: Sketch, node: Operator, *inputs: Tensor | None) -> Tenso
     activation = node.options["fused_activation_function"]
     require(activation != "NONE" and node.outputs[0].type in ("FLOAT32", "INT8", "UINT8"))
     return b.activate(b.again(inputs, fused_activation_function="NONE"), activation)
+
+
+@rewrite(f"{BINARY} BATCH_MATMUL FULLY_CONNECTED PACK SELECT SELECT_V2", needs_shapes=False)
+def distinct_operands(b: Sketch, node: Operator, *inputs: Tensor | None) -> Tensor:
+    """A tensor that a node reads twice is copied, by a MUL with 1."""
+    operands: list[Tensor | None] = []
+    for x in inputs:
+        if x and x in operands and not b.facts.is_known(x):
+            _, scales, _ = encoding(x)
+            require(x.type == "FLOAT32" or (x.type in ("INT8", "UINT8") and len(scales) == 1))
+            one = b.constant([1], x.dtype, scale=1 if scales else None)
+            x = b.emit("MUL", [x, one], x.shape)
+        operands.append(x)
+    require(operands != list(inputs))
+    return b.again(operands)
+
+
+@rewrite("FLOOR_DIV FLOOR_MOD MAXIMUM MINIMUM")
+def bytes_as_int32(b: Sketch, node: Operator, *inputs: Tensor) -> Tensor:
+    """Arithmetic on 8-bit integers that have no scale is done in int32, between CASTs."""
+    output = node.outputs[0]
+    require(all(encoding(x) in [("INT8", (), ()), ("UINT8", (), ())] for x in (*inputs, output)))
+    wide = b.tensor((), "int32")
+    operands = [
+        b.stored(b.facts.value(x), wide) if x.is_constant else b.emit("CAST", [x], x.shape, wide)
+        for x in inputs
+    ]
+    return b.emit("CAST", [b.emit(node.op, operands, output.shape)], output.shape, output)

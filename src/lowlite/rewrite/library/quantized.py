@@ -22,7 +22,7 @@ def _quantization(tensor: Tensor) -> Quantization:
     return tensor.quantization
 
 
-@rewrite(_LAYERS)
+@rewrite(_LAYERS, needs_shapes=False)
 def widen_weights(b: Sketch, node: Operator, x: Tensor, weights: Tensor, *rest: Tensor) -> Tensor:
     """Weights of 2 or 4 bits are stored in 8, with the same values and scales."""
     require(weights.type in ("INT4", "INT2") and x.type in ("INT8", "INT16", "FLOAT32"))
@@ -32,7 +32,7 @@ def widen_weights(b: Sketch, node: Operator, x: Tensor, weights: Tensor, *rest: 
     return b.again([x, b.stored(b.value(weights, "weights").astype(np.int8), wide), *rest])
 
 
-@rewrite("FULLY_CONNECTED", Accuracy.ROUNDING)
+@rewrite("FULLY_CONNECTED", Accuracy.ROUNDING, needs_shapes=False)
 def channel_scales_as_product(
     b: Sketch, node: Operator, x: Tensor, weights: Tensor, bias: Tensor | None = None
 ) -> Tensor:
@@ -48,7 +48,7 @@ def channel_scales_as_product(
     return b.activate(y, node.options["fused_activation_function"])
 
 
-@rewrite(f"{_LAYERS} TRANSPOSE_CONV BATCH_MATMUL")
+@rewrite(f"{_LAYERS} TRANSPOSE_CONV BATCH_MATMUL", needs_shapes=False)
 def positive_scales(b: Sketch, node: Operator, *inputs: Tensor | None) -> Tensor:
     """Weights with a scale of 0 become zeros with a positive scale."""
     operands = [*inputs, None, None]

@@ -157,3 +157,19 @@ def gather_by_offsets(b: Sketch, node: Operator, x: Tensor, indices: Tensor) -> 
     require(((points >= 0) & (points < indexed)).all(), "an index is out of range")
     rows = b.reshape(x, (1, 1, math.prod(indexed), math.prod(rest)))
     return b.take(rows, 2, np.ravel_multi_index(tuple(points.T), indexed))
+
+
+@rewrite("CUMSUM")
+def plain_cumulative_sum(b: Sketch, node: Operator, x: Tensor, axes: Tensor) -> Tensor:
+    """An exclusive or reverse CUMSUM becomes a plain one, with PAD, SLICE and REVERSE_V2."""
+    require(node.options["exclusive"] or node.options["reverse"])
+    require_copy(node, x)
+    axis = b.value(axes, "axis").item() % len(x.shape)
+
+    def turned(y: Tensor) -> Tensor:
+        return b.emit("REVERSE_V2", [y, [axis]], y.shape) if node.options["reverse"] else y
+
+    shift = [
+        (1, -1) if i == axis and node.options["exclusive"] else (0, 0) for i in range(len(x.shape))
+    ]
+    return turned(b.again([b.pad(turned(x), shift), axes], exclusive=False, reverse=False))
