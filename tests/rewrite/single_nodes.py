@@ -3,6 +3,9 @@
 import numpy as np
 
 import lowlite
+from lowlite.api.fix import Evaluator
+from lowlite.rewrite.facts import Facts
+from lowlite.rewrite.sizing import Sizing, settle
 
 INT8 = {"dtype": "int8", "scale": 0.05, "zero_point": -3}
 UINT8 = {"dtype": "uint8", "scale": 0.05, "zero_point": 120}
@@ -37,3 +40,9 @@ def node(op, *operands, kind=None, result=None, outputs=1, weights=None, **optio
     shape = options.pop("shape", ())
     results = [b.tensor(shape, **(result or kind)) for _ in range(outputs)]
     return b.build(b.op(op, [made[id(operand)] for operand in operands], results, **options))
+
+
+def sized(model):
+    """The model, with the shapes of its outputs inferred."""
+    settle(Facts(model, Evaluator()), 0, Sizing())
+    return model

@@ -58,7 +58,7 @@ class Search:
     def plans(self) -> list[Plan]:
         """For the nodes that the target does not take.
 
-        A node with a warning, and no form that the target takes, is better off in one that it refuses.
+        If it takes no form of a node with a warning, then a form that it refuses is next best.
         """
         retreat = Search(
             self._view, self._facts, self._exact, self._barred, lambda node: not node.is_warned
