@@ -1,7 +1,6 @@
 """Deciding which folds and plans to keep: those that leave the model better placed."""
 
 import dataclasses
-import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
@@ -25,7 +24,7 @@ class Score(NamedTuple):
     new_faults: int
     faults: int
     work: int  # multiply-adds left on the CPU
-    nodes: float  # left on the CPU
+    nodes: int  # left on the CPU
     partitions: int
 
 
@@ -33,6 +32,7 @@ class Judge:
     def __init__(self, target: Target, original: Model) -> None:
         self.target, report = target, placement(original, target)
         self._work = sum(node.multiply_adds for node in report.nodes)
+        self._left = sum(not node.delegated for node in report.nodes)
         self._faults = self._faults_in(original, report)
 
     def score(self, model: Model, report: Report | None = None) -> Score:
@@ -47,7 +47,7 @@ class Judge:
             (faults - self._faults).total(),
             faults.total(),
             min(sum(node.multiply_adds for node in left), self._work),
-            math.inf if left and len(left) == len(nodes) else len(left),
+            max(len(left), self._left) if left and len(left) == len(nodes) else len(left),
             sum(partition.subgraph in running for partition in report.partitions),
         )
 
