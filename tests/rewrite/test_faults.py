@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from delegates.npu_tools import results
 from rewrite.single_nodes import INT8, W, X, node, sized
 from support import assert_close, litert, random_inputs
 
@@ -39,6 +40,20 @@ FAULTY = {
         node("CUMSUM", X((1, 2, 3, 4)), 3, exclusive=True),
         node("PRELU", X((1, 2, 2, 3)), X((1, 2, 2, 3))),
     ],
+    "armnn": [
+        node("MUL", X(()), X(())),
+        node("SUM", X((3, 4)), [0, 1]),
+        node("GATHER_ND", X((4, 3)), [3, 1]),
+        node("LESS", X((2,)), X((3, 2)), result=BOOL),
+        node("BATCH_MATMUL", X((2, 1, 4, 3)), X((3, 3, 5))),
+        node("PAD", FIVE, [[1, 0]] * 5),
+        node("SLICE", FIVE, [1] * 5, [1, 2, 1, 2, 1]),
+        node("REVERSE_V2", FIVE, [3]),
+        node("SUM", FIVE, [0, 2, 4]),
+        node("STRIDED_SLICE", X((5, 4)), [1, 0], [3, 0], [1, 1], new_axis_mask=2),
+        node("TILE", X((2, 3)), np.int64([2, 1])),
+        node("CONV_2D", X((1, 4, 4, 4)), W((6, 3, 3, 2)), W((6,))),
+    ],
 }
 
 
@@ -52,6 +67,13 @@ def test_a_fault_is_removed_and_the_work_stays_delegated(target, model):
     assert faults(result.before) and not faults(result.report)
     left = {verdict.op for verdict in result.report.nodes if not verdict.delegated}
     assert left <= {"EXPAND_DIMS", "SQUEEZE", "GATHER", "RESHAPE"} and result.report.partitions
+    assert_same(result.model, model)
+
+
+def test_a_refused_node_does_not_become_a_faulty_chain():
+    model = sized(node("DILATE", FIVE, [1, 2, 1, 1, 2], 0.5))
+    result = lowlite.fix(model, "armnn")
+    assert result.report.share == 1 and not faults(result.report)
     assert_same(result.model, model)
 
 
@@ -155,3 +177,26 @@ def test_resource_variables_say_why_they_stay():
     )
     assert not result.changes
     assert any("could hold its state" in why for each in result.obstacles for why in each.declined)
+
+
+def test_real_vela_leaves_fewer_nodes_on_the_cpu():
+    """The ends of a pose estimator: bytes that are cast to float, and indices that are packed."""
+    b, unit = lowlite.Builder(), {"dtype": "int8", "scale": 1, "zero_point": -128}
+    x = b.op("CAST", [b.input((4, 4, 2), "uint8")], b.tensor((4, 4, 2)))
+    x = b.op("QUANTIZE", [x], b.tensor(x.shape, **unit))
+    diagonal = b.op("GATHER_ND", [x, [[i, i] for i in range(4)]], b.tensor((4, 2), **unit))
+    best = b.op("ARG_MAX", [x, 1], b.tensor((4, 2), "int32"))
+    model = b.build(diagonal, b.op("PACK", [best, best], b.tensor((4, 2, 2), "int32"), axis=2))
+    fixed = lowlite.fix(model, "ethos-u55").model
+    before, after = (
+        [op for op in operators(lowlite.load(file)) if op != "CUSTOM"]
+        for file in results("ethos-u55", [model, fixed])
+    )
+    assert (len(before), after) == (5, ["RESHAPE"])
+    assert_same(fixed, model)
+
+
+def test_real_tflite_micro_runs_the_fixed_model():
+    model = sized(node("RELU_N1_TO_1", X((3, 4))))
+    fixed = lowlite.fix(model, "tflite-micro").model
+    assert results("tflite-micro", [model, fixed]) == [b"", b"ran"]

@@ -220,6 +220,7 @@ CASES = {
     "groups_as_slices": [
         node("CONV_2D", IMAGE, W((6, 3, 3, 2)), BIAS, kind=INT8, weights=PER_CHANNEL)
     ],
+    "indices_as_matrix": [node("GATHER_ND", X((4, 3)), each) for each in ([3, 1], [[[2], [0]]])],
     "inline_composite": [composite()],
     "keep_reduced_axes": [
         node("SUM", X((3, 4)), [0, -1]),

@@ -251,6 +251,14 @@ def gather_in_rank_4(b: Sketch, node: Operator, x: Tensor, indices: Tensor) -> T
     return b.again([view, indices], (1, outer, *indices.shape, inner), axis=2)
 
 
+@rewrite("GATHER_ND")
+def indices_as_matrix(b: Sketch, node: Operator, x: Tensor, indices: Tensor) -> Tensor:
+    """GATHER_ND has its indices reshaped to a matrix, with a row for each point."""
+    require(len(indices.shape) != 2)
+    count, depth = math.prod(indices.shape[:-1]), indices.shape[-1]
+    return b.again([x, b.reshape(indices, (count, depth))], (count, *x.shape[depth:]))
+
+
 @rewrite("TRANSPOSE")
 def transpose_in_rank_4(b: Sketch, node: Operator, x: Tensor, permutation: Tensor) -> Tensor:
     """TRANSPOSE becomes one or more of rank 4, which move neighbouring axes together."""
