@@ -8,7 +8,7 @@ from lowlite.errors import Error
 from lowlite.model import Operator, Quantization, Tensor
 from lowlite.model.editing import rewired
 from lowlite.rewrite.rules import Accuracy, DeclinedError, encoding, require, rewrite, zero_point
-from lowlite.rewrite.sketch import Sketch, resized
+from lowlite.rewrite.sketch import Sketch
 
 _LAYERS = "CONV_2D DEPTHWISE_CONV_2D FULLY_CONNECTED"
 # The functions of one operand that LiteRT can compute on int8.
@@ -64,10 +64,12 @@ def positive_scales(b: Sketch, node: Operator, *inputs: Tensor | None) -> Tensor
     is_zero = abs(quantization.scale) < _SMALLEST_SCALE
     require(is_zero.any())
     # Any scale will do, so long as the factor from a sum to the result stays below 1.
-    is_integer = x.type != "FLOAT32"
+    is_integer = "INT" in x.type
     factor = encoding(node.outputs[0])[1][0] / encoding(x)[1][0] if is_integer else 1
     scale = np.where(is_zero, np.float32(factor / 256), quantization.scale)
-    channels = resized((1,) * len(weights.shape), quantization.axis, len(scale))
+    channels = [
+        len(scale) if axis == quantization.axis else 1 for axis in range(len(weights.shape))
+    ]
     cleared = np.where(is_zero.reshape(channels), zero_point(weights), _integers(b, weights))
     operands[1] = b.stored(cleared, weights, scale=scale)
     if bias and is_integer:
