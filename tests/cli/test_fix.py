@@ -5,16 +5,6 @@ import pytest
 import lowlite
 from lowlite.rewrite import rules
 
-WARY = """
-import lowlite
-target = lowlite.Target("npu")
-target.operators = {op: [] for op in lowlite.model.format.schema.OPERATORS}
-
-@target.warning()
-def always(node):
-    yield ""
-"""
-
 
 @pytest.fixture
 def model():
@@ -48,13 +38,40 @@ def test_nothing_to_fix_is_a_success(command, digits):
     assert Path("out.tflite").read_bytes() == digits.read_bytes()
 
 
-def test_a_warning_that_remains_is_mentioned(command):
+NPU = """
+import lowlite
+target = lowlite.Target("npu")
+target.takes("MUL")
+
+@target.{kind}("ABS")
+def never(node):
+    '''Needs a miracle.'''
+    yield ""
+"""
+
+
+@pytest.mark.parametrize(
+    ("kind", "first", "headline", "shares"),
+    [
+        ("failure", "SQUARE", "Wrote out, but npu still fails on it", 0),
+        ("warning", "SQUARE", "Wrote out for npu", 2),
+        ("failure", "ABS", "No rewrite helps: npu fails on the model", 0),
+        ("warning", "ABS", "No rewrite helps: npu may give wrong results", 0),
+    ],
+)
+def test_a_fault_that_remains_comes_before_any_gain(command, kind, first, headline, shares):
     b = lowlite.Builder()
-    x = b.input((1, 2, 2, 3))
-    b.build(b.op("ABS", [x], b.tensor(x.shape))).save("model.tflite")
-    Path("npu.py").write_text(WARY)
-    shown = command("fix", "model.tflite", "--target", "npu.py", "-o", "out.tflite").out
-    assert "1 node with a warning" in shown
+    y = b.op(first, [b.input((3,))], b.tensor((3,)))
+    b.build(b.op("ABS", [y], b.tensor((3,)))).save("model.tflite")
+    Path("npu.py").write_text(NPU.format(kind=kind))
+    shown = command("fix", "model.tflite", "--target", "npu.py", "-o", "out").out
+    assert shown.startswith(headline) and shown.count("%") == shares
+    assert "needs a miracle" in shown.partition("Warnings that remain:")[2]
+
+
+def test_a_runtime_with_no_fallback_fails_until_every_node_is_accepted(command, model):
+    shown = command("fix", model, "--target", "tflite-micro", "-o", "out").out
+    assert "tflite-micro fails on the model" in shown and "Still refused:" in shown
 
 
 def test_a_failed_verification_writes_nothing(command, model, monkeypatch):

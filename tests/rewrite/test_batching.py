@@ -73,6 +73,9 @@ def cases(n):
         node("GATHER_ND", x, [[n - 1, 2], [0, 1]]),
         node("FULLY_CONNECTED", x, X((n, 4)), None),
         node("SCATTER_ND", [[n - 1], [2]][:n], x, [3, 3, 4]),
+        node("MATRIX_SET_DIAG", x, X((n, 3))),
+        node("ONE_HOT", X((n, 3)), 2, 1, 0, kind=integers, axis=n - 1),
+        node("PAD", X((n, 2, 1, 2, 2)), [[1, 0]] * 5),
         node("DYNAMIC_UPDATE_SLICE", W((n, 7, 4)), x, [0, 2, 0]),
         node(
             "TRANSPOSE_CONV", [n, 6, 8, 2], W((2, 2, 2, 1)), X((n, 3, 4, 1)), stride_h=2, stride_w=2
@@ -146,6 +149,22 @@ def test_a_time_major_layer():
     inputs = [steps, *weights, b.tensor((1, 5), is_variable=True)]
     y = b.op("UNIDIRECTIONAL_SEQUENCE_RNN", inputs, b.tensor((3, 1, 5)), time_major=True)
     assert_batches(b.build(b.op("RESHAPE", [y, [1, 3, 5]], b.tensor((1, 3, 5)))))
+
+
+def test_layers_that_share_a_state():
+    b, rng = lowlite.Builder(), np.random.default_rng(0)
+    weights = [rng.standard_normal(shape, np.float32) for shape in ((4, 4), (4, 4), (4,))]
+    x, state = b.input((1, 4)), b.tensor((1, 4), is_variable=True)
+    for _ in range(2):
+        x = b.op("RNN", [x, *weights, state], b.tensor((1, 4)))
+    assert_batches(b.build(x))
+
+
+def test_an_axis_that_is_known_only_at_run_time_is_refused():
+    b = lowlite.Builder()
+    model = b.build(b.op("SUM", [b.input((1, 4)), b.input((1,), "int32")], b.tensor((1,))))
+    with pytest.raises(lowlite.Error, match="its shapes depend on the data"):
+        lowlite.fix(model, ANYTHING, batch=2)
 
 
 def loop(signature):

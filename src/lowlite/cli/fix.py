@@ -46,19 +46,23 @@ def fix(
 
 def show(report: Report) -> None:
     target, output = report["target"], report["file"]
+    lost = f"{target} still fails on it" if _fails(report, "after") else ""
     if report["changes"]:
-        show_line(f"Wrote {output} for {target}", "bold")
+        show_line(f"Wrote {output}, but {lost}" if lost else f"Wrote {output} for {target}", "bold")
         header = ["", "Nodes", "Refused", "Warned", "Delegated", "Partitions", "Share of work"]
         rows = [
             [
                 side,
                 *(report[side][name.lower()] for name in header[1:-1]),
-                percent(report[side]["share"]),
+                "fails" if _fails(report, side) else percent(report[side]["share"]),
             ]
             for side in ("before", "after")
         ]
         show_table(header, rows, right=header[1:])
         _show_changes(report["changes"])
+    elif lost or report["faults"]:
+        outcome = "fails on the model" if lost else "may give wrong results"
+        show_line(f"No rewrite helps: {target} {outcome}. {output} is a copy.", "bold")
     else:
         why = "no rewrite helps on" if report["obstacles"] else "every node is delegated to"
         show_line(f"Nothing to fix: {why} {target}. {output} is a copy.", "bold")
@@ -71,10 +75,13 @@ def show(report: Report) -> None:
         show_table(header, rows, right=header[1:])
     for note in report["notes"]:
         show_line(note)
-    if warned := report["after"]["warned"]:
-        show_line(f"{counted(warned, 'node')} with a warning: see `lowlite check`.")
-    if report["obstacles"]:
-        _show_obstacles(report["obstacles"])
+    _show_obstacles("Warnings that remain", report["faults"])
+    heading = "Still on the CPU" if report["falls_back"] else "Still refused"
+    _show_obstacles(heading, report["obstacles"])
+
+
+def _fails(report: Report, side: str) -> bool:
+    return bool(report[side]["fails"] or (report[side]["refused"] and not report["falls_back"]))
 
 
 def _show_changes(changes: list[Report]) -> None:
@@ -90,13 +97,15 @@ def _show_changes(changes: list[Report]) -> None:
         show_line(f"    {'; '.join(details)}", "dim")
 
 
-def _show_obstacles(obstacles: list[Report]) -> None:
-    show_line()
-    show_line("Still on the CPU:", "bold")
+def _show_obstacles(heading: str, obstacles: list[Report]) -> None:
+    if obstacles:
+        show_line()
+        show_line(f"{heading}:", "bold")
     for obstacle in obstacles[:ROWS]:
         show_line(f"- {operators_of(obstacle['nodes'])}: {obstacle['cause']}")
         for reason in obstacle["declined"]:
             show_line(f"    tried {reason}", "dim")
-        show_line(f"    {obstacle['advice']}")
+        if obstacle["advice"]:
+            show_line(f"    {obstacle['advice']}")
     if len(obstacles) > ROWS:
         show_line(f"and {counted(len(obstacles) - ROWS, 'smaller cause')}: see --json")

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from graphlib import TopologicalSorter
 
 from lowlite.delegates import Target, check
 from lowlite.delegates.nodes import GraphView
@@ -12,7 +13,7 @@ from lowlite.model import Model, Operator, editing, load
 from lowlite.model.calls import entry_graphs, live_graphs
 from lowlite.rewrite import batching, indices
 from lowlite.rewrite import sizing as sizes
-from lowlite.rewrite.advice import Obstacle, obstacles
+from lowlite.rewrite.advice import Obstacle, faults, obstacles
 from lowlite.rewrite.detection.fusion import annotated_functions, fuse
 from lowlite.rewrite.facts import Engine, Facts
 from lowlite.rewrite.overwriting import protect
@@ -52,6 +53,7 @@ class Result:
     differences: tuple[Difference, ...]
     obstacles: tuple[Obstacle, ...] = field(repr=False)
     notes: tuple[str, ...]
+    faults: tuple[Obstacle, ...] = field(repr=False)
 
 
 Place = tuple[int, int]  # of a node in the original: its graph and its index
@@ -109,7 +111,7 @@ class _Attempt:
                 self._repeat(number, Facts(self.model, engine))
             self._narrow(number)
             self._settle(number)
-        for number in range(len(model.graphs)):
+        for number in _callers_first(model):
             if number in live_graphs(self.model):
                 self._improve(number, limits)
         self.score = judge.score(self.model)
@@ -190,6 +192,16 @@ class _Attempt:
         return load(pruned.to_bytes())
 
 
+def _callers_first(model: Model) -> Iterable[int]:
+    """A graph's shapes come from the nodes that call it."""
+    order = TopologicalSorter[int]()
+    for number, graph in enumerate(model.graphs):
+        order.add(number)
+        for callee in (callee for node in graph.operators for callee in node.subgraphs):
+            order.add(callee, number)
+    return order.static_order()
+
+
 def _distinct(numbers: Iterable[int]) -> tuple[int, ...]:
     return (*sorted(set(numbers)),)
 
@@ -236,7 +248,8 @@ def fix(
     )
     report = check(model, target)
     left = obstacles(model, report, declined)
-    return Result(model, tuple(changes), before, report, tuple(differences), left, tuple(notes))
+    unmended = faults(model, target, report, declined)
+    return Result(model, (*changes,), before, report, (*differences,), left, (*notes,), unmended)
 
 
 def preview(model: Model, target: Target, engine: Engine, spared: Iterable[Place]) -> Preview:

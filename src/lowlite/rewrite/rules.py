@@ -60,8 +60,7 @@ class Rewrite:
         return " ".join((self.function.__doc__ or "").partition("\n\n")[0].split())
 
     def applies_to(self, node: Operator) -> bool:
-        name = f"CUSTOM:{node.custom_code}" if node.op == "CUSTOM" else node.op
-        return not self.operators or name in self.operators
+        return not self.operators or name_of(node) in self.operators
 
     def accuracy_at(self, node: Operator) -> Accuracy:
         if any("FLOAT" in tensor.type for tensor in node.outputs):
@@ -82,6 +81,10 @@ def rewrite(
         return function
 
     return declare
+
+
+def name_of(node: Operator) -> str:
+    return f"CUSTOM:{node.custom_code}" if node.op == "CUSTOM" else node.op
 
 
 def encoding(tensor: Tensor) -> tuple[Any, ...]:

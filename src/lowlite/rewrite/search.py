@@ -14,7 +14,7 @@ from lowlite.rewrite.rules import REWRITES, Accuracy, DeclinedError, Rewrite, en
 from lowlite.rewrite.sketch import MAX_NODES, Sketch
 
 _LONGEST_CHAIN = 7
-_LITERT_RANK = 5  # above it, several of LiteRT's kernels fail on what a delegate would accept
+LITERT_RANK = 5  # above it, several of LiteRT's kernels fail on what a delegate would accept
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,7 +97,7 @@ class Search:
         sketch = Sketch(node, self._facts)
         for operator in self._apply(rewrite, sketch):
             operator.version = lowest_version(operator)
-            is_runnable = _rank(operator) <= _LITERT_RANK or (
+            is_runnable = rank_of(operator) <= LITERT_RANK or (
                 len(chain) == 1 and operator.op == node.op
             )
             if (_is_reshape(operator) and self._facts.is_sized(operator)) or (
@@ -144,7 +144,7 @@ def objections(node: Node) -> list[Finding]:
     return [*node.refusals, *(finding for finding in node.remarks if finding.kind == "warning")]
 
 
-def _rank(operator: Operator) -> int:
+def rank_of(operator: Operator) -> int:
     return max(len(tensor.shape) for tensor in (*operator.inputs, *operator.outputs) if tensor)
 
 

@@ -17,8 +17,8 @@ from lowlite.rewrite.batching.operators import RULES, one_by_one
 from lowlite.rewrite.batching.sketch import BatchSketch, stacked
 from lowlite.rewrite.facts import Facts
 from lowlite.rewrite.library.stablehlo import inline_composite
-from lowlite.rewrite.rules import DeclinedError, require
-from lowlite.rewrite.search import merge_reshapes
+from lowlite.rewrite.rules import DeclinedError, name_of, require
+from lowlite.rewrite.search import LITERT_RANK, merge_reshapes, rank_of
 from lowlite.rewrite.sketch import Sketch
 
 
@@ -90,16 +90,20 @@ class _Batcher:
         require(node.op != "ASSIGN_VARIABLE", "a resource variable has the batch built in")
         # A recurrent layer has a row of state for each sample. LiteRT zeroes it at the start.
         states = [x for x in node.inputs if x and x.is_variable]
-        self._stack([*states, *node.outputs])
+        self._stack([x for x in (*states, *node.outputs) if x not in self.twins])
+        b = self._sketch(node)
+        if not self._facts.is_sized(node):
+            is_source = self._facts.unsized.isdisjoint(node.inputs)
+            require(not is_source or node.op.startswith("RESIZE"), "its shapes depend on the data")
+            return [b.node]
         try:
-            b = self._sketch(node)
-            rule = RULES.get(node.op) if self._facts.is_sized(node) else None
-            if rule is None or (results := rule(b, node, *node.inputs)) is None:
+            if (results := RULES.get(name_of(node), one_by_one)(b, node, *node.inputs)) is None:
                 if not states:  # they are not in the graph yet, so the node cannot be lowered
                     self._require_fit(b.node)
                 return [b.node]
+            require(_is_runnable(b.operators, node))
         except DeclinedError:
-            if states or node.subgraphs or not self._facts.is_sized(node):
+            if states or node.subgraphs:
                 raise
             self._stack(node.outputs)
             b = self._sketch(node)
@@ -118,3 +122,10 @@ class _Batcher:
         self._facts.visit(node)
         is_fit = [output.shape for output in node.outputs] == wanted and not self._facts.misfit
         require(is_fit, "it has the batch built in")
+
+
+def _is_runnable(operators: Sequence[Operator], original: Operator) -> bool:
+    most = max(LITERT_RANK, rank_of(original))
+    return all(
+        rank_of(each) <= most for each in operators if each.op not in ("RESHAPE", "TRANSPOSE")
+    )

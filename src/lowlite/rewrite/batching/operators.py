@@ -1,8 +1,8 @@
 """How each operator computes several copies at once.
 
 A rule takes the original node and its inputs. It returns the stacked results in any shape of the
-right size, or None if the node serves as it is. So does a node with no rule, such as a convolution.
-Most rules keep the rank where they can, since delegates refuse high ones.
+right size, or None if the node serves as it is. Most rules keep the rank where they can, since
+delegates refuse high ones. A node that has no rule, or that its rule declines, runs `one_by_one`.
 """
 
 import math
@@ -39,8 +39,10 @@ def _on_lifted(
     return b.op(node.op, inputs, results, **node.options | options)
 
 
-def one_by_one(b: BatchSketch, node: Operator) -> list[Tensor]:
+def one_by_one(b: BatchSketch, node: Operator, *_: Tensor | None) -> list[Tensor]:
     """Where nothing better applies, each copy gets a node of its own."""
+    is_plain = not node.subgraphs and not any(x and x.is_variable for x in node.inputs)
+    require(is_plain, "it has the batch built in")
     varying = [x for x in dict.fromkeys(node.inputs) if x and b.varies(x)]
     runs = []
     for copy in range(b.copies):
@@ -52,6 +54,29 @@ def one_by_one(b: BatchSketch, node: Operator) -> list[Tensor]:
         b.operators.append(rewired(node, parts))
         runs.append([b.with_rank(parts[y], 1) for y in node.outputs])
     return [b.join(results, 0) for results in zip(*runs, strict=True)]
+
+
+@batches(
+    "CONV_2D CONV_3D DEPTHWISE_CONV_2D AVERAGE_POOL_2D L2_POOL_2D MAX_POOL_2D DEPTH_TO_SPACE "
+    "SPACE_TO_DEPTH RESIZE_BILINEAR RESIZE_NEAREST_NEIGHBOR LOCAL_RESPONSE_NORMALIZATION "
+    "EMBEDDING_LOOKUP FAKE_QUANT LSTM RNN SVDF CUSTOM:Convolution2DTransposeBias "
+    # These two move the batch, but a dilated convolution has one at each end, and they cancel.
+    "SPACE_TO_BATCH_ND BATCH_TO_SPACE_ND"
+)
+def layer(b: BatchSketch, node: Operator, x: Tensor, *rest: Tensor | None) -> None:
+    """The first axis of the first input is a batch already."""
+    b.require_shared(*rest)
+
+
+@batches("IF WHILE")
+def control_flow(b: BatchSketch, node: Operator, *_: Tensor) -> None:
+    """The subgraphs stay as they are, so they must work on any batch."""
+
+
+@batches("ONE_HOT")
+def one_hot(b: BatchSketch, node: Operator, indices: Tensor, *rest: Tensor) -> None:
+    require(indices.shape and node.options["axis"])
+    b.require_shared(*rest)
 
 
 @batches("RESHAPE SQUEEZE EXPAND_DIMS STABLEHLO_RESHAPE")
@@ -133,7 +158,7 @@ def along_last_axis(
 def fully_connected(
     b: BatchSketch, node: Operator, x: Tensor, *rest: Tensor | None
 ) -> list[Tensor] | None:
-    require(not any(map(b.varies, rest)), "its weights depend on the inputs")
+    b.require_shared(*rest)
     is_vector = len(x.shape) == 1 and node.options["keep_num_dims"]
     return _on_lifted(b, node, [b.lift(x), *rest]) if is_vector else None
 
@@ -147,9 +172,7 @@ def transpose(b: BatchSketch, node: Operator, x: Tensor, permutation: Tensor) ->
 
 
 @batches("SLICE STRIDED_SLICE")
-def slice_(b: BatchSketch, node: Operator, x: Tensor, *bounds: Tensor) -> Tensor | None:
-    if not all(map(b.facts.is_known, bounds)):
-        return None
+def slice_(b: BatchSketch, node: Operator, x: Tensor, *bounds: Tensor) -> Tensor:
     first, *others = sliced_ranges(b, node, x, *bounds)
     if first == range(x.shape[0]):
         return sliced(b, b.stack(x), dict(enumerate(others, 1)))
@@ -167,7 +190,8 @@ def grow(
     b: BatchSketch, node: Operator, x: Tensor, amounts: Tensor, *fill: Tensor
 ) -> list[Tensor] | None:
     nothing = int(node.op == "TILE")
-    if not b.facts.is_known(amounts) or (b.facts.value(amounts)[0] == nothing).all():
+    b.require_shared(*fill)
+    if (b.value(amounts, "amounts")[0] == nothing).all():
         return None
     shifted = np.insert(b.facts.value(amounts), 0, nothing, axis=0)
     return _on_lifted(b, node, [b.lift(x), shifted, *fill])
@@ -219,7 +243,8 @@ def gather_nd(b: BatchSketch, node: Operator, x: Tensor, indices: Tensor) -> Ten
 
 
 @batches("TRANSPOSE_CONV CONV_3D_TRANSPOSE")
-def transposed_convolution(b: BatchSketch, node: Operator, *_: Tensor | None) -> Tensor:
+def transposed_convolution(b: BatchSketch, node: Operator, *inputs: Tensor | None) -> Tensor:
+    b.require_shared(inputs[1], *inputs[3:])
     return b.again([b.node.outputs[0].shape, *b.node.inputs[1:]])
 
 
@@ -227,10 +252,13 @@ def transposed_convolution(b: BatchSketch, node: Operator, *_: Tensor | None) ->
     "UNIDIRECTIONAL_SEQUENCE_LSTM UNIDIRECTIONAL_SEQUENCE_RNN "
     "BIDIRECTIONAL_SEQUENCE_LSTM BIDIRECTIONAL_SEQUENCE_RNN"
 )
-def sequence(b: BatchSketch, node: Operator, x: Tensor, *_: Tensor | None) -> list[Tensor] | None:
+def sequence(
+    b: BatchSketch, node: Operator, x: Tensor, *rest: Tensor | None
+) -> list[Tensor] | None:
     """A time-major layer has its batch second, so the copies move there and back."""
     if not node.options["time_major"]:
         return None
+    b.require_shared(*rest)
     steps, batch, depth = x.shape
     inner = (steps, b.copies * batch)
     rows = b.reshape(b.stack(x), (b.copies, steps, batch * depth))

@@ -8,6 +8,7 @@ import numpy as np
 from lowlite.model import Operator, Tensor
 from lowlite.model.editing import rewired
 from lowlite.rewrite.facts import Facts, Shape
+from lowlite.rewrite.rules import require
 from lowlite.rewrite.sketch import Sketch, aligned
 
 
@@ -26,6 +27,11 @@ class BatchSketch(Sketch):
 
     def varies(self, x: Tensor | None) -> bool:
         return x in self._twins
+
+    def require_shared(self, *operands: Tensor | None) -> None:
+        """All copies have the same operands, such as weights. Only a layer's state may differ."""
+        varying = [x for x in operands if x and self.varies(x) and not x.is_variable]
+        require(not varying, "more than its first operand depends on the inputs")
 
     def stack(self, x: Tensor) -> Tensor:
         """As [copies * n, ...]. A tensor that all copies share is repeated."""
