@@ -53,25 +53,24 @@ def with_magnitude_order(bits: Vector) -> Vector:
 
 
 def _by_ranks(frame: Frame, key: Keys, length: Dimension, result: Pointer) -> None:
-    """An element's place is the number of elements that come before it."""
+    """An element's rank is the number of smaller ones. Equal ones take the places from there on."""
     b, lanes = frame.builder, frame.isa.machine.loop_lanes(1)
     room = round_up(ir.bounds(length)[1], lanes)
-    keys, ranks = b.scratch(8 * room), b.scratch(4 * room)
+    keys, ranks, taken = b.scratch(8 * room), b.scratch(4 * room), b.scratch(4 * room)
     dtype = np.dtype(f"i{max(key(0).dtype.itemsize, 4)}")  # vectors compare signed numbers best
     with b.loop(length) as i:
         b.store(b.offset(keys, i * dtype.itemsize), key(i).convert(dtype) ^ np.iinfo(dtype).min)
     with b.loop(ceiling_divide(length, lanes)) as part:
         own = b.load(b.offset(keys, part * lanes * dtype.itemsize), dtype, lanes)
-        places = b.index(part * lanes).convert(INT32) + b.constant(np.arange(lanes), INT32)
-        rank = b.variable(b.constant(0, INT32, lanes))
+        rank = b.variable(zeros := b.constant(0, INT32, lanes))
         with b.loop(length) as j:
-            other = b.load(b.offset(keys, j * dtype.itemsize), dtype)
-            is_earlier = b.index(j).convert(INT32) < places
-            rank.value += ((other < own) | (other.equals(own) & is_earlier)).convert(INT32)
+            rank.value += (b.load(b.offset(keys, j * dtype.itemsize), dtype) < own).convert(INT32)
         b.store(b.offset(ranks, part * lanes * 4), rank.value)
+        b.store(b.offset(taken, part * lanes * 4), zeros)
     with b.loop(length) as i:
-        place = b.load(b.offset(ranks, i * 4), INT32)
-        b.store(b.offset(result, place * 4), b.index(i).convert(INT32))
+        first = b.load(b.offset(ranks, i * 4), INT32)
+        b.store(at := b.offset(taken, first * 4), (equals := b.load(at, INT32)) + 1)
+        b.store(b.offset(result, (first + equals) * 4), b.index(i).convert(INT32))
 
 
 def _by_digits(frame: Frame, key: Keys, length: Dimension, result: Pointer) -> None:
