@@ -1,5 +1,6 @@
 """`rescale` on vectors, in each of its roundings."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import replace
 
@@ -32,7 +33,9 @@ def rescale(
         if node["is_wide"]:
             rounded = isa.round(real.clamp(-(2**33), 2**33)).convert(np.int64)
         else:
-            rounded = isa.round_to_integer(real if node["is_in_range"] else clamp.on_steps(real))
+            # Where the conversion saturates, only a NaN needs the clamp.
+            inside = clamp.above_low if isa.machine.rounding_range == math.inf else clamp.on_steps
+            rounded = isa.round_to_integer(real if node["is_in_range"] else inside(real))
     return isa.narrow(rounded, clamp, dtype)
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from lowlite.codegen.isa.clamp import Clamp
 from lowlite.codegen.isa.portable import InstructionSet
 from lowlite.codegen.llvm.emitter import Emitter, Pointer
-from lowlite.codegen.llvm.ordering import Cursor, fence, pinned
+from lowlite.codegen.llvm.ordering import Cursor, fence, pinned, settled
 from lowlite.codegen.llvm.vector import Vector, join
 from lowlite.ir import Dimension
 from lowlite.machines.description import (
@@ -39,6 +39,9 @@ class Neon(InstructionSet):
         registers = [x for value in values for x in value.parts(_lanes_of(value.dtype))]
         fence(registers[0].builder, registers, "w")
 
+    def settled(self, x: Vector) -> Vector:
+        return join([settled(register, "w") for register in x.parts(_lanes_of(x.dtype))])
+
     def load_accumulators(
         self, builder: Emitter, at: Pointer, dtype: np.dtype, lanes: int, count: int
     ) -> list[Vector]:
@@ -51,17 +54,19 @@ class Neon(InstructionSet):
             at = at._replace(is_read_only=False)
         return super().load_accumulators(builder, at, dtype, lanes, count)
 
-    def read(self, cursor: Cursor, dtype: np.dtype, lanes: int, distance: Dimension) -> Vector:
-        left, parts = lanes * dtype.itemsize, []
+    def read(
+        self, cursor: Cursor, dtype: np.dtype, lanes: int, distance: Dimension
+    ) -> list[Vector]:
+        left, registers = lanes * dtype.itemsize, []
         while left:
             size = min(left - left % REGISTER_BYTES, self.machine.load_bytes) or left
             left -= size
             step = size if left else distance
             # `ld1` moves its pointer on by its own size, or else by what a register holds.
             at = cursor.take(step, by_register=size > REGISTER_BYTES and step not in (0, size))
-            parts.append(_load(cursor.builder, at, dtype, size))
+            registers += _load(cursor.builder, at, dtype, size)
             distance -= size
-        return join([x for part in parts for x in part.parts(_lanes_of(dtype))]).part(0, lanes)
+        return registers
 
     def read_spread(self, cursor: Cursor, dtype: np.dtype, count: int) -> list[Vector]:
         if count != 2:
@@ -134,18 +139,20 @@ def _lanes_of(dtype: np.dtype) -> int:
     return REGISTER_BYTES // dtype.itemsize
 
 
-def _load(b: Emitter, at: Pointer, dtype: np.dtype, size: int) -> Vector:
+def _load(b: Emitter, at: Pointer, dtype: np.dtype, size: int) -> list[Vector]:
     """`ld1` fills up to four neighbouring registers."""
     if (count := size // REGISTER_BYTES) < 2:
-        return b.load(at._replace(is_read_only=False), dtype, size // dtype.itemsize)
+        return [b.load(at, dtype, size // dtype.itemsize)]
     name = f"llvm.aarch64.neon.ld1x{count}.v16i8.p0"
     registers = b.load_several(name, at, np.dtype(np.uint8), REGISTER_BYTES, count)
-    return join([register.bitcast(dtype) for register in registers])
+    return [register.bitcast(dtype) for register in registers]
 
 
 def _by_register(name: str, dtype: np.dtype, lanes: int, *arguments: Vector) -> Vector:
     """An instruction that gives `lanes` results, on vectors of any length."""
     first = arguments[0]
+    if first.lanes == lanes == _lanes_of(first.dtype):
+        return first.builder.call(f"llvm.aarch64.neon.{name}", arguments, dtype, lanes)
     registers = zip(*(x.parts(REGISTER_BYTES // x.dtype.itemsize) for x in arguments), strict=True)
     results = [first.builder.call(f"llvm.aarch64.neon.{name}", r, dtype, lanes) for r in registers]
     return join(results).part(0, first.lanes)

@@ -37,14 +37,12 @@ class Clamp:
 
     def on_steps(self, x: Vector) -> Vector:
         """`x`, which lacks the zero point, within the bounds."""
+        low, high = self._step("low_step", self.low, x), self._step("high_step", self.high, x)
+        return x.clamp(low, high)
 
-        def step(name: str, bound: int | None) -> Any:
-            if bound is None or self.zero_point is None:
-                return self._number(name, None, x)
-            least, most = _range_of(x.dtype)
-            return min(max(bound - self.zero_point, least), most)
-
-        return x.clamp(step("low_step", self.low), step("high_step", self.high))
+    def above_low(self, x: Vector) -> Vector:
+        """`x`, which lacks the zero point, no lower than its bound. A NaN gives that bound."""
+        return x.maximum(self._step("low_step", self.low, x))
 
     def on_result(self, x: Vector) -> Vector:
         """`x` within the bounds, but not clamped at one that its type already sets."""
@@ -54,6 +52,12 @@ class Clamp:
         if self.high is None or self.high < most:
             x = x.minimum(self._number("high", self.high, x))
         return x
+
+    def _step(self, name: str, bound: int | None, like: Vector) -> Any:
+        if bound is None or self.zero_point is None:
+            return self._number(name, None, like)
+        least, most = _range_of(like.dtype)
+        return min(max(bound - self.zero_point, least), most)
 
     def _number(self, name: str, known: int | None, like: Vector) -> Any:
         """Loaded as whole words, since every CPU can broadcast those straight from memory."""

@@ -29,6 +29,10 @@ class InstructionSet:
     def fence(self, values: Sequence[Vector]) -> None:
         """Have these computed before any later load, where LLVM's own order would spill."""
 
+    def settled(self, x: Vector) -> Vector:
+        """A sum that is complete. Used before its last fence, it would take a second register."""
+        return x
+
     def load_accumulators(
         self, builder: Emitter, at: Pointer, dtype: np.dtype, lanes: int, count: int
     ) -> list[Vector]:
@@ -36,13 +40,16 @@ class InstructionSet:
         size = lanes * dtype.itemsize
         return [builder.load(builder.offset(at, i * size), dtype, lanes) for i in range(count)]
 
-    def read(self, cursor: Cursor, dtype: np.dtype, lanes: int, distance: Dimension) -> Vector:
-        """The elements at a cursor, which then moves `distance` bytes on."""
-        return cursor.builder.load(cursor.take(distance), dtype, lanes)
+    def read(
+        self, cursor: Cursor, dtype: np.dtype, lanes: int, distance: Dimension
+    ) -> list[Vector]:
+        """The elements at a cursor, in registers. The cursor then moves `distance` bytes on."""
+        loaded = cursor.builder.load(cursor.take(distance), dtype, lanes)
+        return loaded.parts(min(lanes, self.machine.vector_bytes // dtype.itemsize))
 
     def read_spread(self, cursor: Cursor, dtype: np.dtype, count: int) -> list[Vector]:
         """The next `count` integers at a cursor, each in every lane of its own register."""
-        loaded = self.read(cursor, dtype, count, count * dtype.itemsize)
+        (loaded,) = self.read(cursor, dtype, count, count * dtype.itemsize)
         lanes = self.machine.vector_bytes // dtype.itemsize
         return [loaded.lane(i).spread(lanes) for i in range(count)]
 

@@ -11,7 +11,7 @@ from lowlite.codegen.expressions import Expressions
 from lowlite.codegen.frame import Frame
 from lowlite.codegen.kernels.epilogue import emit_epilogue, starting_totals
 from lowlite.codegen.llvm.ordering import Cursor
-from lowlite.codegen.llvm.vector import Vector
+from lowlite.codegen.llvm.vector import Vector, join
 from lowlite.compiler.select.tiles import DepthwiseTile, tap_groups
 from lowlite.ir import Dimension, Node, smaller
 from lowlite.ir.indexing import Position
@@ -38,7 +38,9 @@ class _Tile:
         self.first = smaller(block * self.tile.block, self.tile.last_start)
         self.groups = tap_groups(self.tile.layer.window, self.tile.dot.depth)
         self.pixels = range(self.tile.pixels // self.tile.fold)
-        self._load = cache(self._input)
+        # Neighbouring pixels share inputs, and all share the weights.
+        self._load, self._factors = cache(self._input), cache(self._weights)
+        self._interleave = cache(lambda *taps: _interleaved(list(taps), self.tile.segment_bytes))
 
     def emit(self) -> None:
         {"taps": self._by_taps, "pixels": self._by_pixels, "rows": self._by_rows}[self.tile.by]()
@@ -56,6 +58,7 @@ class _Tile:
             for group in range(len(self.groups)):
                 totals = self._add_group(group, pixel, totals)
                 self.frame.isa.fence(totals)
+            totals = [self.frame.isa.settled(total) for total in totals]
             if self.frame.spec.epilogue == "unrolled":
                 self._finish(pixel, [totals])
             else:
@@ -82,7 +85,7 @@ class _Tile:
                     isa.fence([totals[pixel] for pixel, _ in uses[column]])
             if isa.machine.is_in_order:
                 isa.fence(totals)
-        self._finish(0, [[total] for total in totals])
+        self._finish(0, [[isa.settled(total)] for total in totals])
 
     def _row(self, row: int, columns: list[int]) -> Iterator[Vector]:
         """The inputs in these columns, for one row of the window, each loaded when it is wanted."""
@@ -94,10 +97,10 @@ class _Tile:
         cursor = Cursor(self.frame.builder, self.frame.pointer(*places[0]))
         for (_, here), (_, following) in pairwise([*places, places[-1]]):
             distance = (following - here) * x.dtype.itemsize
-            yield self.frame.isa.read(cursor, x.dtype, self.tile.block, distance)
+            yield join(self.frame.isa.read(cursor, x.dtype, self.tile.block, distance))
 
     def _add_group(self, index: int, pixel: int, totals: list[Vector]) -> list[Vector]:
-        """The products of one group of taps. The emitter shares what other pixels also need."""
+        """The products of one group of taps."""
         tile, dot, group, factors = (
             self.tile,
             self.tile.dot,
@@ -106,7 +109,7 @@ class _Tile:
         )
         taps = group + group[-1:] * (dot.depth - len(group))  # a filler's weights are zero
         seen = [self._load(y * tile.layer.dilations[0], self._across(pixel, x)) for y, x in taps]
-        steps = zip(totals, _interleaved(seen, tile.segment_bytes), factors, strict=True)
+        steps = zip(totals, self._interleave(*seen), factors, strict=True)
         return [self.frame.isa.dot(dot, *step) for step in steps]
 
     def _across(self, pixel: int, tap: int) -> int:
@@ -124,7 +127,7 @@ class _Tile:
         at = self.values.address(x, self._position(down, across))
         return self.frame.builder.load(at, x.dtype, lanes).zero_extended(block)
 
-    def _factors(self, group: int) -> list[Vector]:
+    def _weights(self, group: int) -> list[Vector]:
         weights, size, dot = self.node.operands[1], self.tile.block, self.tile.dot
         rows = (
             self.values.address(weights, (self.block, group, i * size)) for i in range(dot.depth)

@@ -14,7 +14,7 @@ from lowlite.codegen.llvm.vector import Vector, join
 from lowlite.ir import Dimension, ceiling_divide
 from lowlite.ir.indexing import Position
 
-FEWEST_TRIPS = 4  # that repay a cursor for each pixel, which saves an addition or so in each
+FEWEST_TRIPS = 3  # that repay a cursor for each pixel, which saves an addition or so in each
 
 
 @dataclass(frozen=True)
@@ -57,6 +57,9 @@ class LaneTile(RegisterTile):
                 count = 1 << rest.bit_length() >> 1
                 self._emit_steps(squares, run, (tile.steps - rest) // count, count)
                 rest -= count
+        if rest or whole == height == tile.layer.runs == 1:  # no loop ends before the epilogue
+            for total in (total for square in squares for total in square.totals):
+                total.value = self.frame.isa.settled(total.value)
 
     def _has_cursors(self, trips: int) -> bool:
         return trips >= FEWEST_TRIPS and not self.frame.isa.machine.is_in_order
@@ -69,28 +72,33 @@ class LaneTile(RegisterTile):
             run.weights(trip, count // tile.steps_per_byte),
             tile.steps_per_load(isa.machine),
         )
+        totals = [[total.value for total in square.totals] for square in squares]
         for k in range(count):
             if not (half := k % tile.steps_per_byte):
                 stored = next(rows)
             columns = [self._unpacked(register, half) for register in stored]
-            for square in squares:
+            for square, sums in zip(squares, totals, strict=True):
                 steps = join([held[pixel][k // size] for pixel in square.pixels])
                 repeated = [*range(k % size, steps.lanes, size)] * (tile.lanes // dot.pixels)
                 inputs = steps.shuffle(repeated).bitcast(dot.inputs)
-                for total, weights in zip(square.totals, columns, strict=True):
-                    total.value = self._dot(total.value, inputs, weights)
+                sums[:] = map(self._dot, sums, [inputs] * len(sums), columns)
             # A core that keeps the order needs its loads early, where LLVM puts them.
             if k == count - 1 or not isa.machine.is_in_order:
-                isa.fence([total.value for square in squares for total in square.totals])
+                isa.fence([total for sums in totals for total in sums])
+        for square, sums in zip(squares, totals, strict=True):
+            for total, value in zip(square.totals, sums, strict=True):
+                total.value = value
 
     def _held(self, pixel: Position, run: _Run, first: Dimension, count: int) -> list[Vector]:
         """The registers with `count` steps of a pixel's inputs, from step `first` on."""
         isa, unit = self.frame.isa, self.tile.dot.step
+        size = self.tile.steps_per_load(isa.machine)
         if run.cursors:
-            steps = isa.read(run.cursors[pixel], unit, count, count * unit.itemsize)
+            loaded = isa.read(run.cursors[pixel], unit, count, count * unit.itemsize)
         else:
-            steps = self._inputs(pixel, run.place, first, count)
-        registers = steps.parts(self.tile.steps_per_load(isa.machine))
+            starts = range(0, count, size)
+            loaded = [self._inputs(pixel, run.place, first + i, min(size, count)) for i in starts]
+        registers = [register.part(0, size) for register in loaded]
         # LLVM would load a lone step with `ld1r`, which takes no offset.
         return registers if count > 1 else [isa.pinned(registers[0])]
 
@@ -143,6 +151,8 @@ class _Strip:
             if self._cursor:
                 stored = self._isa.read(self._cursor, self._dtype, lanes, together * row_bytes)
             else:
-                stored = self._builder.load(self._address(trip * count + row), self._dtype, lanes)
-            vectors = stored.convert(tile.dot.weights).parts(width)
+                stored = [self._builder.load(self._address(trip * count + row), self._dtype, lanes)]
+            if stored[0].lanes < width:  # a matrix dot's weights fill two registers
+                stored = [join(stored)]
+            vectors = [x for part in stored for x in part.convert(tile.dot.weights).parts(width)]
             yield from (vectors[i : i + used] for i in range(0, len(vectors), used))

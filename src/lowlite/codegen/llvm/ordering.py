@@ -11,7 +11,7 @@ from lowlite.codegen.llvm.vector import Vector
 from lowlite.ir import Dimension
 
 # LLVM ends the process if it cannot have all of a statement's operands in registers at once.
-MOST_OPERANDS = 4
+MOST_OPERANDS = 8
 
 
 def fence(builder: Emitter, registers: Sequence[Vector], constraint: str) -> None:
@@ -20,6 +20,12 @@ def fence(builder: Emitter, registers: Sequence[Vector], constraint: str) -> Non
         operands = [*map(str, registers[start : start + MOST_OPERANDS])]
         constraints = ",".join([constraint] * len(operands))
         builder.line(f'call void asm sideeffect "", "{constraints}"({", ".join(operands)})')
+
+
+def settled(x: Vector, constraint: str) -> Vector:
+    """The same value, but whatever uses it comes after every earlier fence."""
+    asm = f'call {x.type} asm sideeffect "", "={constraint},0"({x})'
+    return x.builder.effect(asm, x.dtype, x.lanes)
 
 
 def pinned(x: Vector, constraint: str) -> Vector:

@@ -96,7 +96,8 @@ def _epilogue(kernel: Kernel, anchor: Node, machine: Machine) -> Epilogue:
     chain = [node for node in kernel.nodes if node is not anchor]
     if not machine.has_partial_vectors:
         return "looped" if all(_is_plain_arithmetic(x, machine) for x in chain) else "lane by lane"
-    longest = LONGEST_UNROLLED_WHEN_DEEP if _is_deep(anchor) else LONGEST_UNROLLED
+    is_hidden = _is_deep(anchor) and not machine.multiplier_bytes  # whose steps load far less
+    longest = LONGEST_UNROLLED_WHEN_DEEP if is_hidden else LONGEST_UNROLLED
     length = cycles_per_register(chain, machine) * machine.costs.products_per_cycle
     return "unrolled" if length <= longest else "looped"
 

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import cache, cached_property, lru_cache
 from typing import Literal
 
 import numpy as np
@@ -100,7 +100,7 @@ class ProductTile:
         within = np.arange(blocks * self.block).reshape(blocks, -1)
         return np.arange(layer.groups)[:, None, None] * layer.outputs + within
 
-    @property
+    @cached_property
     def steps(self) -> int:
         return ceiling_divide(self.layer.run_length, self.dot.depth)
 
@@ -138,9 +138,15 @@ class ProductTile:
         if self.dot == LONG_DOT:
             return held // 2  # each takes three instructions for two steps, and holds nothing
         spare = 0 if machine.is_in_order else machine.registers - self.registers(rows, machine)
-        counts = (held * n for n in range(2, min(1 + spare // rows, MOST_HELD_REGISTERS) + 1))
-        short = (count for count in counts if rows * self.vectors * count <= LONGEST_TRIP)
-        return max((count for count in short if self.steps % count == 0), default=held)
+
+        def fits(count: int) -> bool:
+            # A loop loads into neighbouring registers, which LLVM only finds with one to spare.
+            trips, rest = divmod(self.steps, count)
+            has_room = (count // held - 1) * rows + (trips > 1) <= spare
+            is_short = rows * self.vectors * (count + rest) <= LONGEST_TRIP
+            return has_room and is_short and trips > 0 and rest < held
+
+        return max(filter(fits, range(held, MOST_HELD_REGISTERS * held + 1, held)), default=held)
 
 
 @dataclass(frozen=True)
@@ -185,6 +191,7 @@ def choose_sweep(tile: ProductTile, evenly_spaced: bool, machine: Machine, only:
 
     together, held = tile.dot.pixels, tile.steps_per_load(machine)
 
+    @cache
     def block_cycles(rows: int, vectors: int) -> float:
         products = rows * vectors / costs.products_per_cycle
         loads = (rows / held + vectors * together) / costs.loads_per_cycle
@@ -196,6 +203,7 @@ def choose_sweep(tile: ProductTile, evenly_spaced: bool, machine: Machine, only:
         epilogue = rows * (vectors * costs.epilogue + stores * costs.store)
         return steps * step + epilogue + costs.tile_overhead
 
+    @cache
     def fits(rows: int) -> bool:
         return rows % together == 0 and tile.registers(rows, machine) <= machine.registers
 
