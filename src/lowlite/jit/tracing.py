@@ -103,6 +103,7 @@ class Tracer:
 
     def _record(self, key: str, **ending: Any) -> Ready:
         steps = tuple(Step(make(), (*reads,), (*writes,)) for make, reads, writes in self._steps)
+        self._steps = []  # they refer back to this, so the model would wait for the collector
         seen = self.context.shapes
         shapes: dict[int, Any] = {
             index: seen[tensor]
