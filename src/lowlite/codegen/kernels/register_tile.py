@@ -156,8 +156,13 @@ class RegisterTile:
         b, weights, machine = self.frame.builder, self.node.operands[1], self.frame.isa.machine
         is_large = weights.size * weights.dtype.itemsize > machine.first_level_bytes
         stride = ceiling_divide(block_bytes(self.node), self.turns * math.prod(trips))
-        if is_large and stride <= machine.cache_line and 1 < self.turns <= MOST_PREFETCHING_TILES:
+        is_spread = stride <= machine.cache_line and 1 < self.turns <= MOST_PREFETCHING_TILES
+        # The CPU itself fetches ahead of a lone tile, unless unpacking nibbles keeps it too busy.
+        is_lone = self.turns == 1 and self.tile.steps_per_byte > 1
+        if is_large and (is_spread or is_lone):
             strip, _ = self.tile.place(self.block[2], 0)
             start = Expressions(self.frame).address(weights, (*self.block[:2], strip, 0, 0, 0, 0))
+            ahead = block_bytes(self.node) * (1 if is_lone else self.panel_blocks)
             done = flatten((self.turn, *trip), [self.turns, *trips])
-            b.prefetch(b.offset(start, self.panel_blocks * block_bytes(self.node) + done * stride))
+            for line in range(0, stride, machine.cache_line):
+                b.prefetch(b.offset(start, ahead + done * stride + line))
