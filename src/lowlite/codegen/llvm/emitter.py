@@ -21,6 +21,9 @@ from lowlite.ir.dimensions import LARGEST, Atom, Quotient, Symbol, terms_of
 
 INDEX = np.dtype(np.int64)
 MAY_TRAP = ("sdiv", "srem")
+# LLVM moves a prologue down to the first use of the stack. On x86, its loop that probes a large
+# frame then overwrites r11, even if that holds a value by then. So each function begins with one.
+_PIN_PROLOGUE = "%pin = alloca i8\nstore volatile i8 0, ptr %pin"
 RARELY = ', !prof !{!"branch_weights", i32 1, i32 1000000}'
 T = TypeVar("T")
 
@@ -84,7 +87,7 @@ class Emitter:
 
     def text(self, returns: str = "") -> str:
         """The definition from the parameter list on, so that equal functions have equal text."""
-        body = "\n".join([*self.scopes[0].lines, f"ret {returns or 'void'}"])
+        body = "\n".join([_PIN_PROLOGUE, *self.scopes[0].lines, f"ret {returns or 'void'}"])
         return f"({', '.join(self.parameters)}) #0 {{\n{body}\n}}\n"
 
     # Instructions
