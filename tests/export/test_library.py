@@ -93,6 +93,7 @@ def folder(tmp_path_factory):
         make().save(folder / f"{make.__name__}.tflite")
     shutil.copy(EXAMPLES / "digits.tflite", folder)
     shapes = ["features=5,4", "left=2", "right=2", "left=3", "right=3"]
+    shapes += ["left=0", "right=0", "left=1,1", "right=1,1"]
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("CC", STRICT)
         export(
@@ -242,6 +243,25 @@ def test_shapes_that_were_not_compiled_together_fail_to_allocate(library):
     assert not library.resize(it, 0, [2])
     assert library.InterpreterAllocateTensors(it) == library.InterpreterInvoke(it) == 1
     assert "--shape" in library.errors[0] and "not ready" in library.errors[1]
+
+
+def test_a_shape_may_be_empty_or_have_another_rank(library):
+    it = library.interpreter("pair.tflite")
+    for shape in [1], [1, 1], [1], [0]:
+        [total] = library.run(it, [np.ones(shape, "f4")] * 2)
+        np.testing.assert_array_equal(total, np.full(shape, 2, "f4"), strict=True)
+
+
+def test_a_program_that_never_checks_for_null_does_not_crash(library):
+    it = library.InterpreterCreate(library.model("absent.tflite"), None)
+    assert library.InterpreterAllocateTensors(it) == 1
+    tensor = library.InterpreterGetInputTensor(it, 0)
+    assert (library.TensorType(tensor), library.TensorName(tensor)) == (0, b"")
+    assert library.shape(tensor) == () and library.TensorDim(tensor, 0) == -1
+    assert not library.TensorByteSize(tensor) and not library.TensorData(tensor)
+    assert library.TensorQuantizationParams(tensor).scale == 0
+    for copy in library.TensorCopyFromBuffer, library.TensorCopyToBuffer:
+        assert copy(tensor, bytes(4), 4) == 1
 
 
 def test_a_bounded_input_gives_its_output_s_shape_before_the_run(library):

@@ -1,6 +1,5 @@
 """Exporting models as a library with TensorFlow Lite's C API: what to compile, and what C sees."""
 
-import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,6 +8,14 @@ import numpy as np
 
 from lowlite import ir
 from lowlite.api.bounds import bounded_shape, cannot_hold, require_fixed_memory
+from lowlite.api.shapes import (
+    NamedShape,
+    ShapesByInput,
+    advice_on_shapes,
+    by_input,
+    placeholder_notes,
+    shape_sets,
+)
 from lowlite.codegen.llvm.host import host_target
 from lowlite.compiler.sizes.padder import Padded, has_open_sizes
 from lowlite.errors import Error, InputError, ModelError, UnsupportedError
@@ -16,22 +23,18 @@ from lowlite.export.bounds import pad_to_bounds
 from lowlite.export.library import LoweredGraph, LoweredModel, tables, translate
 from lowlite.export.library.toolchain import Toolchain
 from lowlite.jit.source import Source
-from lowlite.limits import MAX_ELEMENTS
 from lowlite.lowering import Context, Scope, graph_of, require_supported
 from lowlite.machines.cpus import device_target
-from lowlite.model import Graph, Model, Tensor
+from lowlite.model import Model, Tensor
 from lowlite.model.calls import entry_graphs
 from lowlite.model.elements import OBJECT_TYPES, PACKED_BITS
 from lowlite.model.storage import blank, variable_key
 
-NamedShape = tuple[str, Sequence[int]]
-Choices = dict[Tensor, list[ir.Shape]]  # the shapes that were asked for, by input
-
 
 @dataclass(frozen=True)
 class _Request:
-    shapes: Choices
-    max_shapes: Choices
+    shapes: ShapesByInput
+    max_shapes: ShapesByInput
     max_size: int | None
     exact: bool
     signature: str | None
@@ -52,8 +55,9 @@ def to_library(
     toolchain = Toolchain(name, [*map(device_target, cpus)] or [host_target()])
     sources = {source.digest: (path, source) for path in paths for source in [Source(path)]}
     models = [source.model for _, source in sources.values()]
-    fixed, bounded = _choices(models, shapes, False), _choices(models, max_shapes, True)
-    request, lowered, notes = _Request(fixed, bounded, max_size, exact, signature), [], []
+    fixed, bounds = by_input(models, shapes), by_input(models, max_shapes)
+    request = _Request(fixed, bounds, max_size, exact, signature)
+    lowered, notes = [], []
     for path, source in sources.values():
         lowering = _Lowering(source.model, request)
         try:
@@ -62,55 +66,6 @@ def to_library(
             raise type(error)(f"{path}: {error}") from None
         notes += [f"{path}: {note}" for note in lowering.notes]
     return translate(lowered, toolchain, exact), notes
-
-
-# Shapes
-
-
-def _inputs(model: Model) -> Iterator[tuple[Tensor, int, list[str]]]:
-    """Each with its position in its graph, its own name and those that signatures give it."""
-    aliases = [pair for each in model.signatures for pair in each.inputs.items()]
-    for number in entry_graphs(model):
-        for position, x in enumerate(model.graphs[number].inputs):
-            yield x, position, [x.name, *(name for name, y in aliases if y is x)]
-
-
-def _choices(models: Sequence[Model], shapes: Sequence[NamedShape], are_bounds: bool) -> Choices:
-    """Where inputs share a name, a shape is for those that it fits best."""
-    inputs, choices = [x for model in models for x in _inputs(model)], Choices()
-    for name, sizes in shapes:
-        named = {x: position for x, position, names in inputs if name in names}
-        if not named:
-            known = ", ".join(dict.fromkeys(repr(names[-1]) for _, _, names in inputs))
-            raise InputError(f"There is no input {name!r}. The inputs are {known}.")
-        best = max(_fit(x, sizes) for x in named)
-        for x in (x for x in named if _fit(x, sizes) == best):
-            if len(sizes) != len(x.shape) or not 0 < math.prod(sizes) <= MAX_ELEMENTS:
-                raise InputError(
-                    f"Input {name!r} of shape {list(x.shape)} cannot become {list(sizes)}. Give "
-                    f"{len(x.shape)} sizes of at least 1, for at most {MAX_ELEMENTS:,} elements."
-                )
-            shape = bounded_shape(x, named[x], name, sizes) if are_bounds else (*sizes,)
-            choices.setdefault(x, []).append(shape)
-    return choices
-
-
-def _fit(x: Tensor, sizes: Sequence[int]) -> tuple[bool, bool]:
-    """Whether the rank is right, and whether only the sizes that are marked -1 change."""
-    pairs = zip(x.shape_signature or x.shape, sizes, strict=False)
-    return len(x.shape) == len(sizes), all(allowed in (-1, size) for allowed, size in pairs)
-
-
-def _shape_sets(graph: Graph, choices: Choices) -> list[tuple[ir.Shape, ...]]:
-    """The first shape of each input makes the first set, and so on. A single one is in them all."""
-    count = max((len(choices.get(x, ())) for x in graph.inputs), default=0)
-    columns = [choices.get(x, [x.shape]) for x in graph.inputs]
-    if any(len(shapes) not in (1, count) for shapes in columns):
-        raise InputError(f"Give each input either one shape, or {count} as the others.")
-    return [tuple(shapes[i % len(shapes)] for shapes in columns) for i in range(count)]
-
-
-# Lowering
 
 
 class _Lowering:
@@ -197,7 +152,9 @@ class _Lowering:
     ) -> Iterator[tuple[ir.Program, Padded | None]]:
         """For the declared shapes, unless they are placeholders that fail, and those asked for."""
         graph, request = self._model.graphs[number], self._request
-        asked = [*_shape_sets(graph, request.shapes), *_shape_sets(graph, request.max_shapes)]
+        asked: list[tuple[ir.Shape, ...]] = [*shape_sets(graph, request.shapes)]
+        for bounds in shape_sets(graph, request.max_shapes):
+            asked.append(_bounded_shapes(graph.inputs, bounds, request.max_shapes))
         declared = tuple(x.shape for x in graph.inputs)
         for shapes in dict.fromkeys([declared, *asked]):
             try:
@@ -207,17 +164,8 @@ class _Lowering:
                     text = ", ".join(str(list(shape)) for shape in shapes)
                     raise InputError(f"Cannot compile for inputs of {text}: {error}") from None
                 if not asked:
-                    is_open = any(-1 in (x.shape_signature or ()) for x in graph.inputs)
-                    advice = " Give the inputs' shapes with --shape." * is_open
-                    raise ModelError(f"{error}{advice}") from None
-        self.notes += [
-            f"input {x.name!r} is {list(x.shape_signature)}, and only {list(x.shape)} is compiled. "
-            "Add other sizes with --shape or --max-shape."
-            for x in graph.inputs
-            if not asked
-            and x.shape_signature
-            and -1 in (x.shape_signature[1:] or x.shape_signature)
-        ]
+                    raise ModelError(f"{error}{advice_on_shapes(graph)}") from None
+        self.notes += placeholder_notes(graph, request.shapes | request.max_shapes)
 
     def _program(
         self, graph: int, shapes: Sequence[ir.Shape], results: Sequence[Tensor]
@@ -233,6 +181,15 @@ class _Lowering:
             if (known.dtype, known.shape) != (first.dtype, first.shape):
                 raise cannot_hold(key, "a variable that changes its shape")
         return program, padded
+
+
+def _bounded_shapes(
+    inputs: Sequence[Tensor], bounds: Sequence[Sequence[int]], named: ShapesByInput
+) -> tuple[ir.Shape, ...]:
+    return tuple(
+        bounded_shape(x, inputs.index(x), x.name, sizes) if x in named else x.shape
+        for x, sizes in zip(inputs, bounds, strict=True)
+    )
 
 
 def _port(x: Tensor, number: int) -> tables.Port:

@@ -283,15 +283,26 @@ EXPORT Status TfLiteInterpreterModifyGraphWithDelegate(void) { return OK; }
 
 /* ---- Tensors ---- */
 
-EXPORT int TfLiteTensorType(const Tensor *tensor) { return tensor->type; }
-EXPORT int32_t TfLiteTensorNumDims(const Tensor *tensor) { return tensor->dims->size; }
-EXPORT size_t TfLiteTensorByteSize(const Tensor *tensor) { return tensor->bytes; }
-EXPORT void *TfLiteTensorData(const Tensor *tensor) { return tensor->data; }
-EXPORT const char *TfLiteTensorName(const Tensor *tensor) { return tensor->name; }
-EXPORT Params TfLiteTensorQuantizationParams(const Tensor *tensor) { return tensor->params; }
+/* A program gets NULL where TFLite has a tensor: for an inner one, or of a model that this library
+   lacks. That has been reported, and many programs never check. So NULL is an empty tensor. */
+static const Tensor *or_empty(const Tensor *tensor) {
+    static Dims no_axes;
+    static const Tensor empty = {.dims = &no_axes, .name = ""};
+    return tensor ? tensor : &empty;
+}
+
+EXPORT int TfLiteTensorType(const Tensor *tensor) { return or_empty(tensor)->type; }
+EXPORT int32_t TfLiteTensorNumDims(const Tensor *tensor) { return or_empty(tensor)->dims->size; }
+EXPORT size_t TfLiteTensorByteSize(const Tensor *tensor) { return or_empty(tensor)->bytes; }
+EXPORT void *TfLiteTensorData(const Tensor *tensor) { return or_empty(tensor)->data; }
+EXPORT const char *TfLiteTensorName(const Tensor *tensor) { return or_empty(tensor)->name; }
+
+EXPORT Params TfLiteTensorQuantizationParams(const Tensor *tensor) {
+    return or_empty(tensor)->params;
+}
 
 EXPORT int32_t TfLiteTensorDim(const Tensor *tensor, int32_t axis) {
-    return axis >= 0 && axis < tensor->dims->size ? tensor->dims->data[axis] : -1;
+    return axis >= 0 && axis < TfLiteTensorNumDims(tensor) ? tensor->dims->data[axis] : -1;
 }
 
 static Status copy(const Tensor *tensor, void *to, const void *from, size_t bytes) {
@@ -304,11 +315,11 @@ static Status copy(const Tensor *tensor, void *to, const void *from, size_t byte
 }
 
 EXPORT Status TfLiteTensorCopyFromBuffer(Tensor *tensor, const void *buffer, size_t bytes) {
-    return copy(tensor, tensor->data, buffer, bytes);
+    return tensor ? copy(tensor, tensor->data, buffer, bytes) : FAILED;
 }
 
 EXPORT Status TfLiteTensorCopyToBuffer(const Tensor *tensor, void *buffer, size_t bytes) {
-    return copy(tensor, buffer, tensor->data, bytes);
+    return tensor ? copy(tensor, buffer, tensor->data, bytes) : FAILED;
 }
 
 static void set_dims(Tensor *tensor, const int *sizes, int rank) {
@@ -403,6 +414,7 @@ static Status resize(Runner *runner, Tensor *input, const int *sizes, int rank) 
                     "Run `lowlite export --to library` again, and add --shape '%s=%s'.",
                     input->name, runner->owner->model->name, text, input->name, text);
     }
+    if (rank != input->dims->size) runner->variant = NULL;
     for (int i = 0; i < rank; i++)
         if (sizes[i] != input->dims->data[i]) runner->variant = NULL;
     set_dims(input, sizes, rank);
