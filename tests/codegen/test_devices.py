@@ -65,7 +65,7 @@ def test_requantizing_a_product(cpu, rng):
     ("cpu", "format", "instruction"),
     [
         ("cortex-a53", "float32", r"fmla.*\.s\[3\]"),
-        ("cortex-a72", "int8", r"smlal.*\.h\[7\]"),
+        ("cortex-a72", "int16x8", r"smlal.*\.h\[7\]"),
         ("cortex-a55", "int8", r"sdot.*\.4b\[3\]"),
         ("cortex-a76", "float32", r"fmla.*\.s\[3\]"),
         ("cortex-a76", "int8", r"sdot.*\.4b\[3\]"),

@@ -55,11 +55,12 @@ def _of_node(node: Node, distance: int) -> np.ndarray:
 def _of_tile(node: Node, distance: int) -> np.ndarray:
     """As if every input were as large as any can be, and had the sign of its weight."""
     (x, *constants), tile = node.operands, node["tile"]
-    weights, *bias = arrays = [array_of(operand) for operand in constants]
-    if any(array is None for array in arrays) or weights.size > MOST_WEIGHTS:
+    arrays = [array for operand in constants if (array := array_of(operand)) is not None]
+    if len(arrays) < len(constants) or arrays[0].size > MOST_WEIGHTS:
         return np.array(math.inf)
+    weights, *bias = arrays
     largest = absolute_sums(weights, tile) * magnitude(x, distance).max()
-    largest += sum(abs(start.astype(np.float64)) for start in bias)
+    largest += abs(bias[0].astype(np.float64)) if bias else 0
     by_channel, last = np.zeros(node.result.shape[-1]), node.result.shape[-1] - 1
     np.maximum.at(by_channel, tile.channels.clip(max=last), largest)
     return by_channel

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
-from functools import cache, cached_property, lru_cache
+from functools import cache, lru_cache
 from typing import Literal
 
 import numpy as np
@@ -100,7 +100,7 @@ class ProductTile:
         within = np.arange(blocks * self.block).reshape(blocks, -1)
         return np.arange(layer.groups)[:, None, None] * layer.outputs + within
 
-    @cached_property
+    @property
     def steps(self) -> int:
         return ceiling_divide(self.layer.run_length, self.dot.depth)
 
