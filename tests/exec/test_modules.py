@@ -76,6 +76,11 @@ def test_the_rest_of_litert_is_left_alone(execute):
 
 
 TRYING = "try:\n    {}\nexcept ImportError:\n    print('missing')\n"
+SUPPRESSING = """
+from contextlib import suppress
+tensorflow = None
+with suppress(ImportError): import tensorflow
+"""
 
 
 @pytest.mark.parametrize(
@@ -87,6 +92,8 @@ TRYING = "try:\n    {}\nexcept ImportError:\n    print('missing')\n"
         (TRYING.format("import tensorflow as tf") + "def load(): return tf.lite", False),
         (TRYING.format("from tensorflow import lite"), False),
         ("import keras_backend", False),
+        (SUPPRESSING + "if not tensorflow: print('missing')", True),
+        (SUPPRESSING + "tensorflow.lite", False),
         ("try: import no_such_runtime\nexcept ImportError: import tensorflow", False),
     ],
 )

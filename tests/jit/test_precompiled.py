@@ -1,6 +1,7 @@
 """A file from `lowlite compile` gives LiteRT's results with no compiler, or says why it cannot."""
 
 import os
+import pickle
 import shutil
 import subprocess
 import sys
@@ -193,6 +194,25 @@ def test_an_exact_file_is_exact_for_the_shapes_that_it_lacks_too(build, digits, 
     run = lowlite.compile("model.tflite", compiled=FILE)
     images = rng.integers(-128, 128, (300, 8, 8, 1), np.int8)
     assert_close([run(images)], litert(digits, [images]))
+
+
+def test_a_pickle_uses_the_file_while_it_is_there(build, monkeypatch, tmp_path_factory):
+    build(programs.dense())
+    want, file = litert("model.tflite", [X]), Path(FILE).absolute()
+    pickled = pickle.dumps(lowlite.compile("model.tflite", compiled=FILE))
+    with monkeypatch.context() as worker:
+        worker.chdir(tmp_path_factory.mktemp("elsewhere"))
+        worker.setitem(sys.modules, "llvmlite", None)
+        assert_close([pickle.loads(pickled)(X)], want)
+    file.unlink()
+    assert_close([pickle.loads(pickled)(X)], want)
+
+
+def test_a_damaged_model_is_not_taken_for_another_one(build, remove_llvmlite):
+    build(programs.dense())
+    remove_llvmlite()
+    with pytest.raises(lowlite.Error, match="not a TensorFlow Lite model"):
+        Interpreter(model_content=b"<html>Not found</html>", compiled=FILE)
 
 
 def test_without_llvmlite_or_a_file(cache, remove_llvmlite):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import threading
 import weakref
 from collections.abc import Sequence
@@ -92,12 +93,16 @@ class Function:
         with self._lock:
             state = {key: array.copy() for key, array in session.state.arrays.items()}
             shapes = [runner.array(x).shape for x in runner.inputs if runner.is_allocated]
-        return bytes(session.source.content), loader.exact, loader.threads, state, *shapes
+        file = [loader.precompiled.path] if loader.precompiled else []
+        return bytes(session.source.content), loader.exact, loader.threads, state, *shapes, *file
 
     def __setstate__(self, pickled: tuple[Any, ...]) -> None:
         """The shapes go with the state, since a change of shape clears variable tensors."""
         content, exact, threads, state, *shapes = pickled
-        Function.__init__(self, loader_for(content, exact, threads))
+        file = shapes.pop() if shapes and isinstance(shapes[-1], str) else ""
+        # A worker process finds the compiled file where it was. Another machine may not.
+        takes_file = os.path.isfile(file) and "LOWLITE_COMPILED" not in os.environ
+        Function.__init__(self, loader_for(content, exact, threads, file if takes_file else None))
         if shapes:
             for tensor, shape in zip(self._runner.inputs, shapes, strict=True):
                 self._runner.resize(tensor, shape)

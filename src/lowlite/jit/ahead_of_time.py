@@ -61,7 +61,7 @@ class Recorder:
     ) -> None:
         """For these input shapes, in which each name is a size that varies up to its `largest`."""
         outputs = [self.model.graphs[graph].tensors[number] for number in outline.results]
-        shapes: Any = inputs
+        shapes = tuple(tuple(largest[x] if isinstance(x, str) else x for x in s) for s in inputs)
 
         def opened(guess: int | None) -> Ready | None:
             tracer = Tracer(self, self._context(), graph)
@@ -74,26 +74,26 @@ class Recorder:
             instead = cache(partial(opened, self._max_size))
             ready = Tracer(self, self._context(), graph).start("", shapes, outputs, instead)
         if ready and ready.segment.is_whole:
-            self.variants.append(Variant(graph, outline.results, inputs, ready.segment))
+            variant = Variant(graph, outline.results, inputs, ready.segment)
+            # Open code may assume that a size is the declared one, as for a constant RESHAPE.
+            if variant.takes(shapes):
+                self.variants.append(variant)
+                return
         elif opened(guess=1):
             flag = "a smaller --max-size" if self._max_size else "--max-size"
             raise NeedsRunError(f"a size depends on the data. Bound it with {flag}")
-        elif largest:
+        program = Scope(self._context(), _refuse_to_run).program(graph, shapes)
+        if largest:
             raise NeedsRunError("its sizes cannot be left open. List its shapes with --shape")
-        else:
-            self._explain(graph, shapes)
+        raise NeedsRunError(_strings(program) or "a variable changes its shape")
 
     def _context(self) -> Context:
         return Context(self.model, self._exact)
 
-    def _explain(self, graph: int, shapes: Sequence[ir.Shape]) -> NoReturn:
-        """Why it is no whole program. Lowering adds the node that asked for a value."""
 
-        def ask(so_far: ir.Program) -> NoReturn:
-            raise NeedsRunError(_strings(so_far) or "an axis, a rank or a size depends on the data")
-
-        program = Scope(self._context(), ask).program(graph, shapes)
-        raise NeedsRunError(_strings(program) or "a variable changes its shape")
+def _refuse_to_run(so_far: ir.Program) -> NoReturn:
+    """Lowering calls this for a value that only a run has, and adds the node to the message."""
+    raise NeedsRunError(_strings(so_far) or "an axis, a rank or a size depends on the data")
 
 
 def _strings(program: ir.Program) -> str:

@@ -106,7 +106,8 @@ class Precompiled:
         return None
 
     def __init__(self, file: BinaryIO, source: Source, exact: bool, is_shared: bool) -> None:
-        self._path, self._source, index = file.name, source, read_index(file)
+        self._name, self._source, index = file.name, source, read_index(file)
+        self.path = os.path.abspath(file.name)
         if index["version"] != __version__:
             versions = f"lowlite {index['version']}, and this is {__version__}"
             raise _MisfitError(f"was built by {versions}", "this version")
@@ -178,7 +179,7 @@ class Precompiled:
             raise ExecutionError(failure)
 
     def _report(self, problem: str, remedy: str = "") -> None:
-        misfits.report(self._path, self._source, problem, remedy)
+        misfits.report(self._name, self._source, problem, remedy)
 
 
 def _sections_for(index: Index, source: Source, exact: bool) -> tuple[str, str, str]:
@@ -192,6 +193,7 @@ def _sections_for(index: Index, source: Source, exact: bool) -> tuple[str, str, 
             f"has code for {names}, which this CPU cannot run", misfits.cpu_flag(features)
         )
     if (model := index["models"].get(source.digest.hex())) is None:
+        source.model  # noqa: B018  # if it is no model at all, that is the thing to say
         raise _MisfitError("has no code for {}", "that model")
     if exact and not index["exact"]:
         raise _MisfitError("has no code for exact mode", "--exact")

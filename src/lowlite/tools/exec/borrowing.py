@@ -50,7 +50,9 @@ class _Lender:
 def _borrow(abi: str = "", folders: list[str] | None = None) -> None:
     if sys.version_info < (3, 11):  # noqa: UP036
         raise _refusal("lowlite needs Python 3.11 or later. Run the program with such a Python.")
-    if not folders or abi != EXTENSION_SUFFIXES[0]:
+    if not folders:
+        raise _refusal(f"The program has removed {VARIABLE}, which says where lowlite is.")
+    if abi != EXTENSION_SUFFIXES[0]:
         raise _refusal("lowlite is installed for another version of Python. Install it here too.")
     for package, count in _NUMBERS_THAT_COUNT.items():
         theirs, ours = _version(package, sys.path), _version(package, folders)

@@ -40,17 +40,20 @@ def _importing_frames() -> Iterator[FrameType]:
 
 
 def _is_guarded(frame: FrameType) -> bool:
-    """Whether the frame is in the body of a `try` statement with an `except` clause."""
     try:
         tree = ast.parse(_source(frame))
     except SyntaxError:  # its code was compiled from a template, or the file has changed
         return False
-    return any(
-        isinstance(node, ast.Try)
-        and bool(node.handlers)
-        and node.lineno <= frame.f_lineno < node.handlers[0].lineno
-        for node in ast.walk(tree)
-    )
+    return any(frame.f_lineno in _guarded_lines(node) for node in ast.walk(tree))
+
+
+def _guarded_lines(node: ast.AST) -> range:
+    """The body of a `try` that has an `except`, or of a `with suppress(...)`."""
+    if isinstance(node, ast.Try) and node.handlers:
+        return range(node.lineno, node.handlers[0].lineno)
+    if isinstance(node, ast.With) and any("suppress" in ast.dump(x) for x in node.items):
+        return range(node.lineno, (node.end_lineno or node.lineno) + 1)
+    return range(0)
 
 
 def _source(frame: FrameType) -> str:
