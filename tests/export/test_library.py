@@ -344,6 +344,24 @@ def test_either_option_starts_threads_and_deleting_ends_them(library):
     library.XNNPackDelegateDelete(delegate)
 
 
+def test_a_forked_child_can_run_and_delete_an_interpreter_with_threads(folder):
+    program = """
+import os, signal, numpy as np, c_api
+library, x = c_api.Library("libtensorflowlite_c.so"), np.ones((1, 48, 48, 64), "f4")
+want = library.run(it := library.interpreter("convolution.tflite", threads=2), [x])
+if not os.fork():
+    signal.alarm(60)
+    own = library.interpreter("convolution.tflite", threads=2)  # which reuses the thread's handle
+    np.testing.assert_equal(library.run(it, [x]), want)
+    library.InterpreterDelete(it)
+    np.testing.assert_equal(library.run(own, [x]), want)
+    os._exit(0)
+assert os.wait()[1] == 0
+"""
+    environment = os.environ | {"PYTHONPATH": str(Path(__file__).parents[1])}
+    subprocess.run([sys.executable, "-c", program], cwd=folder, env=environment, check=True)
+
+
 def test_it_has_what_the_go_and_dart_bindings_link_with(library):
     """Those that no other test calls."""
     for name in ("AddBuiltinOp", "AddCustomOp", "SetUseNNAPI"):

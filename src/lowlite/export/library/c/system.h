@@ -22,6 +22,7 @@ static void join_thread(Thread thread) {
     CloseHandle(thread);
 }
 static void yield_core(void) { SwitchToThread(); }
+static long process_id(void) { return (long)GetCurrentProcessId(); }
 static int core_count(void) { return (int)GetActiveProcessorCount(ALL_PROCESSOR_GROUPS); }
 
 static bool make_semaphore(Semaphore *s) { return (*s = CreateSemaphoreA(NULL, 0, MAXLONG, NULL)); }
@@ -48,6 +49,7 @@ static bool start_thread(Thread *thread, ThreadResult (*run)(void *), void *argu
 }
 static void join_thread(Thread thread) { pthread_join(thread, NULL); }
 static void yield_core(void) { sched_yield(); }
+static long process_id(void) { return getpid(); }
 #endif
 
 #if defined(__APPLE__)

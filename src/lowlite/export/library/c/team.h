@@ -11,6 +11,7 @@ typedef struct {
 
 typedef struct {
     char *fields;
+    long process; /* that has the workers */
     int count;
     Worker workers[];
 } Team;
@@ -34,6 +35,7 @@ static Team *start_team(const Build *build, int size) {
     Team *team =
         calloc(1, sizeof *team + size * sizeof(Worker) + TEAM_SEATS + (size + 1) * TEAM_LINE);
     if (!team) return NULL;
+    team->process = process_id();
     char *fields = team->fields = aligned(team->workers + size, TEAM_LINE);
     set_field(fields, TEAM_SHARE_FUNCTION, (uintptr_t)(lowlite_code + build->share));
     set_field(fields, TEAM_LOCK_FUNCTION, (uintptr_t)wait_semaphore);
@@ -57,6 +59,7 @@ static Team *start_team(const Build *build, int size) {
 
 static void stop_team(Team *team) {
     if (!team) return;
+    if (team->process != process_id()) team->count = 0; /* a fork copies no threads */
     set_field(team->fields, TEAM_SIZE, 0);
     for (Worker *worker = team->workers; worker < team->workers + team->count; worker++) {
         post_semaphore(&worker->lock);
