@@ -17,12 +17,14 @@ if TYPE_CHECKING:
     from lowlite.litert import delegate
     from lowlite.lowering import lower
     from lowlite.model import Builder, Model, load
+    from lowlite.tools.language.model import LanguageModel
 
 __all__ = [
     "Builder",
     "Error",
     "Function",
     "Interpreter",
+    "LanguageModel",
     "Model",
     "OpResolverType",
     "Target",
@@ -56,6 +58,7 @@ _HOMES = {
     "Function": "api.compile",
     "delegate": "litert",
     "fix": "api.fix",
+    "LanguageModel": "tools.language.model",
 }
 
 

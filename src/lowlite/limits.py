@@ -23,3 +23,9 @@ MAX_ARENA_BYTES = 2**33
 # Of what is worked out in Python while compiling
 MAX_FOLDED_BYTES = 2**32  # in one array
 MAX_FOLDED_TRIPS = 2**17  # of a loop
+
+# Of a language model's bundle
+MAX_TOKENIZER_BYTES = 2**28  # once it is unpacked
+MAX_TEMPLATE_SECONDS = 10  # to render a chat template
+MAX_TEMPLATE_BYTES = 2**29  # of memory, in the process that renders it
+MAX_TEMPLATE_CHARACTERS = 2**20  # that it adds to the messages

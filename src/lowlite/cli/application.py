@@ -5,6 +5,7 @@ from typing import Annotated
 from typer import Exit, Option, Typer
 
 from lowlite.cli.bench import bench
+from lowlite.cli.chat import chat
 from lowlite.cli.check import check
 from lowlite.cli.compile import compile
 from lowlite.cli.diff import diff
@@ -46,7 +47,7 @@ application = Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in run, bench, inspect, check, fix, diff, export, compile:
+for command in run, chat, bench, inspect, check, fix, diff, export, compile:
     application.command(cls=Command)(command)
 # Everything from the program's name onwards is the program's.
 application.command("exec", cls=Command, context_settings={"allow_interspersed_args": False})(

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Option
 
-from lowlite.cli.options import Exact, Json, ModelFile, Threads
+from lowlite.cli.options import Exact, Json, ModelOrBundle, Threads
 from lowlite.cli.terminal import (
     duration,
     show_json,
@@ -13,6 +13,7 @@ from lowlite.cli.terminal import (
     show_table,
     size,
 )
+from lowlite.errors import InputError
 from lowlite.tools.reporting import Report, counted
 
 
@@ -21,7 +22,7 @@ class Peer(StrEnum):
 
 
 def bench(
-    model: ModelFile,
+    model: ModelOrBundle,
     vs: Annotated[
         Peer | None, Option(metavar="litert", help="Also measure LiteRT, for comparison.")
     ] = None,
@@ -32,12 +33,19 @@ def bench(
 ) -> None:
     """Measure a model's latency, memory and start-up time.
 
+    For a .litertlm bundle, measure tokens a second.
+
     Examples:
         lowlite bench model.tflite --vs litert
         lowlite bench model.tflite --profile
     """
-    from lowlite.tools.bench import measuring
+    from lowlite.tools.bench import language, measuring
+    from lowlite.tools.language.bundle import is_bundle
 
+    if is_bundle(model):
+        if vs or profile or exact:
+            raise InputError("--vs, --profile and --exact take a .tflite file, not a bundle.")
+        return (show_json if json else _show_language)(language.bench(model, threads))
     report = measuring.bench(
         model, peer=vs and vs.value, profiled=profile, exact=exact, threads=threads
     )
@@ -60,11 +68,31 @@ def show(report: Report) -> None:
 
 def _column(figures: Report) -> dict[str, str]:
     latency = figures["latency"]
-    column = {
+    return {
         "Latency, median": duration(latency["median"]),
         "Latency, best round": duration(latency["min"]),
         "Latency, worst round": duration(latency["max"]),
-    }
+    } | _start_up(figures)
+
+
+def _show_language(report: Report) -> None:
+    def rate(part: Report) -> str:
+        return f"{part['tokens_per_second']:.1f} tokens/s"
+
+    prompt, answer = report["prompt"], report["answer"]
+    rows = {
+        f"Prompt of {prompt['tokens']} tokens": rate(prompt),
+        f"Answer of {answer['tokens']} tokens": rate(answer),
+        "Time to the first token": duration(report["first_token_seconds"]),
+        "Weights read for each token": size(report["weight_bytes"]),
+        "Memory bandwidth, measured": f"{size(report['memory_bytes_per_second'])}/s",
+        "Share of it that the answer uses": f"{report['bandwidth_share']:.0%}",
+    } | _start_up(report)
+    show_table([counted(report["threads"], "thread"), "lowlite"], rows.items(), right=["lowlite"])
+
+
+def _start_up(figures: Report) -> dict[str, str]:
+    column = {}
     for state in "cold", "warm":
         peak = figures[state]["peak_bytes"]
         column[f"Start-up, {state}"] = duration(figures[state]["seconds"])

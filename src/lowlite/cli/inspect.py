@@ -4,7 +4,7 @@ from typing import Annotated
 
 from typer import Option
 
-from lowlite.cli.options import Json, ModelFile
+from lowlite.cli.options import Json, ModelOrBundle
 from lowlite.cli.terminal import (
     show_json,
     show_line,
@@ -15,7 +15,7 @@ from lowlite.tools.reporting import Report, counted, format_type, printable
 
 
 def inspect(
-    model: ModelFile,
+    model: ModelOrBundle,
     ir: Annotated[bool, Option("--ir", help="Show the primitive program.")] = False,
     after: Annotated[
         str | None,
@@ -38,6 +38,8 @@ def show(report: Report) -> None:
         for line in report["ir"].split("\n"):
             print(printable(line))
         return
+    if "bundle" in report:
+        _show_bundle(report["bundle"])
     operators = report["operators"]
     show_line(
         f"{size(report['bytes'])}, {counted(sum(x['count'] for x in operators), 'node')} in "
@@ -83,6 +85,27 @@ def show(report: Report) -> None:
     elif missing := [x["name"] for x in operators if not x["supported"]]:
         show_line()
         show_line(f"lowlite does not support {', '.join(missing)}.", "bold")
+
+
+def _show_bundle(bundle: Report) -> None:
+    context = (
+        f"a context of {bundle['max_tokens']} tokens"
+        if bundle["max_tokens"]
+        else "no stated context"
+    )
+    show_line(
+        f"A language model's bundle, with {context}. Chat template: {bundle['template'] or 'none'}."
+    )
+    show_table(
+        ["Section", "Size", "Supported"],
+        [
+            (x["kind"], size(x["bytes"]), "yes" if x["supported"] else "NO")
+            for x in bundle["sections"]
+        ],
+        right=["Size"],
+    )
+    show_line()
+    show_line("The rest describes its prefill_decode model.")
 
 
 def _tensor_row(entry: Report) -> tuple[str, str, str]:

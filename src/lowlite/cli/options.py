@@ -6,6 +6,9 @@ from typing import Annotated
 from typer import Argument, Option
 
 ModelFile = Annotated[Path, Argument(metavar="MODEL", help="A .tflite file.")]
+ModelOrBundle = Annotated[
+    Path, Argument(metavar="MODEL", help="A .tflite file, or a .litertlm bundle.")
+]
 NewModelFile = Annotated[Path, Option("--output", "-o", metavar="FILE", help="The model to write.")]
 Exact = Annotated[
     bool,

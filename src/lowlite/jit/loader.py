@@ -27,14 +27,14 @@ CompiledFile = str | os.PathLike[str] | None
 
 
 def loader_for(
-    model: ModelSource, exact: bool, threads: int | None, compiled: CompiledFile = None
+    model: ModelSource | Source, exact: bool, threads: int | None, compiled: CompiledFile = None
 ) -> Loader:
     """With the code of the file that `compiled` names, or else LOWLITE_COMPILED, if either does."""
     if not isinstance(compiled, str | os.PathLike | None):
         raise InputError(f"compiled takes the path of a file, not {type(compiled).__name__}.")
     path = os.fspath(os.environ.get("LOWLITE_COMPILED", "") if compiled is None else compiled)
     with delaying_forks(may_log=False):
-        source = Source(model)
+        source = model if isinstance(model, Source) else Source(model)
     return Loader(source, bool(exact), threads, compiled=path)
 
 

@@ -42,12 +42,19 @@ def decode(content: memoryview, records: Iterable[type]) -> Any:
                 return dict(decoded(items))
             case {"bytes": size, "offset": offset}:
                 return bytes(arrays[offset : offset + size])
+            case {"element": element, "shape": shape}:
+                return np.broadcast_to(decoded(element), shape)
             case {"dtype": name, "shape": shape, "offset": offset}:
                 dtype = dtype_named(name)
                 return np.frombuffer(arrays, dtype, math.prod(shape), offset).reshape(shape)
         return item
 
     return decoded(json.loads(bytes(content[_LENGTH.size : end])))
+
+
+def is_broadcast(array: np.ndarray) -> bool:
+    """Whether it repeats one number, as a variable that nothing has written does."""
+    return array.size > 1 and not any(array.strides) and array.dtype.kind != "O"
 
 
 def array_bytes(entry: object) -> int:
@@ -90,6 +97,8 @@ def _encode(item: Any, arrays: _Arrays) -> Any:
         return item.item() if isinstance(item, np.generic) else item
     if isinstance(item, bytes):
         return {"bytes": len(item), "offset": arrays.add(item)}
+    if is_broadcast(item):
+        return {"element": _encode(item.flat[:1], arrays), "shape": item.shape}
     offset = arrays.add(item.ravel().view(np.uint8))
     return {"dtype": item.dtype.name, "shape": item.shape, "offset": offset}
 

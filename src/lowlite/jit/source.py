@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import hashlib
 import io
 import os
@@ -30,15 +31,18 @@ class Source:
 
     A file is copied rather than mapped, since a mapping would follow the file as it is overwritten.
     A large one is copied only on demand too, and is then checked against the digest.
+    With a `span`, the model is those bytes of a file.
     """
 
-    def __init__(self, source: ModelSource) -> None:
+    def __init__(self, source: ModelSource, span: range | None = None) -> None:
         # A model that is given as bytes may have been decrypted, and must not reach the disk.
         self.is_on_disk = isinstance(source, str | os.PathLike | FileContent)
         self.path = os.fspath(source) if isinstance(source, str | os.PathLike) else None
         self._name = "The content" if self.path is None else self.path
         self._content: bytes | None = None
         self._model: Model | None = None
+        self._file: BinaryIO | None = None
+        self._span = range(2**62) if span is None else span
         if isinstance(source, bytes):
             self._content = source
         elif not isinstance(source, str | os.PathLike) or not (file := _opened(self._name)):
@@ -51,15 +55,17 @@ class Source:
             weakref.finalize(self, file.close)
         else:
             with file:
-                self._content = file.read()
+                file.seek(self._span.start)
+                self._content = file.read(-1 if span is None else len(span))
         digest = hashlib.sha256()
         for piece in self._pieces() if self._content is None else [self._content]:
             digest.update(piece)
-        self.digest = digest.digest()
+        self.digest = self._checksum = digest.digest()
 
     def _pieces(self) -> Iterator[bytes]:
-        offset = 0
-        while piece := read_at(self._file, offset, _READ_AT_ONCE):
+        assert self._file
+        offset, end = self._span.start, self._span.stop
+        while piece := read_at(self._file, offset, min(_READ_AT_ONCE, end - offset)):
             yield piece
             offset += len(piece)
 
@@ -68,14 +74,19 @@ class Source:
         if self._content is None:
             copy = io.BytesIO()
             copy.writelines(self._pieces())
-            if hashlib.sha256(content := copy.getvalue()).digest() != self.digest:
+            if hashlib.sha256(content := copy.getvalue()).digest() != self._checksum:
                 raise InputError(
                     f"{self._name} has been overwritten since it was loaded. Load the model again. "
                     "To replace a model that is in use, write a new file and rename it."
                 )
             self._content = content
-            self._file.close()
         return self._content
+
+    def release(self) -> None:
+        """Free what compiling has read of a large file. It is read again if it is needed."""
+        if self._file and self._content:
+            self._content = self._model = None
+            gc.collect()
 
     @property
     def model(self) -> Model:

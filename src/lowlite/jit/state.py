@@ -4,9 +4,14 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from lowlite.jit.records import is_broadcast
 from lowlite.jit.segments import Segment
 from lowlite.runtime.artifact import Slot
 from lowlite.runtime.memory import bindable_zeros
+
+
+def _is_broadcast_zero(array: np.ndarray) -> bool:
+    return is_broadcast(array) and not any(array.flat[:1].tobytes())
 
 
 class State:
@@ -24,13 +29,15 @@ class State:
             if held is None or (held.dtype, held.shape) != (value.dtype, value.shape):
                 has_stayed &= held is None
                 held = self.arrays[key] = self._blank_like(value)
+                if _is_broadcast_zero(value):
+                    continue  # so the pages that no run writes take no memory
             held[...] = value
         return has_stayed
 
     def _blank_like(self, value: np.ndarray) -> np.ndarray:
         if value.dtype.kind == "O":
             return np.empty_like(value)
-        return bindable_zeros(value.dtype, value.shape, self._guard)
+        return bindable_zeros(value.dtype, value.shape, self._guard, is_lazy=True)
 
     def arrays_for(self, segment: Segment, slots: tuple[Slot, ...]) -> list[np.ndarray] | None:
         """Those of a whole program, or None if one has outgrown its slot."""

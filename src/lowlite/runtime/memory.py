@@ -11,6 +11,8 @@ from lowlite.errors import UnsupportedError
 from lowlite.runtime.pool import ALIGNMENT, Pool
 from lowlite.system.pages import blank_pages, protect_pages
 
+_LEAST_LAZY_BYTES = 2**18
+
 
 @cache
 def dtype_named(name: str) -> np.dtype:
@@ -31,11 +33,20 @@ def aligned_zeros(size: int, guards: Sequence[tuple[int, int]] = ()) -> np.ndarr
     return memory
 
 
-def bindable_zeros(dtype: np.dtype, shape: Sequence[int], guard: str) -> np.ndarray:
-    """An array that can be an input, an output or a state."""
+def bindable_zeros(
+    dtype: np.dtype, shape: Sequence[int], guard: str, is_lazy: bool = False
+) -> np.ndarray:
+    """An array that can be an input, an output or a state.
+
+    If it `is_lazy`, a large one takes memory only for the pages that are written. NumPy's own
+    arrays may be cleared at once, or lie in huge pages.
+    """
     pool, size = Pool(guard), math.prod(shape) * dtype.itemsize
     offset = pool.reserve(size)
-    memory = aligned_zeros(pool.size, pool.protected)
+    if is_lazy and size >= _LEAST_LAZY_BYTES and not guard:
+        memory = np.frombuffer(blank_pages(pool.size), np.uint8)
+    else:
+        memory = aligned_zeros(pool.size, pool.protected)
     return memory[offset : offset + size].view(dtype).reshape(shape)
 
 

@@ -12,6 +12,7 @@ from lowlite.errors import InputError
 from lowlite.model import load
 from lowlite.model.vendors import refuse_compiled
 from lowlite.tools.destinations import refuse_overwriting, save
+from lowlite.tools.language.bundle import Bundle, is_bundle
 from lowlite.tools.prospect import prospect
 from lowlite.tools.reporting import Report
 
@@ -33,7 +34,8 @@ def check(
     path: Path, target: str | None, compiled: Path | None, page: Path | None, **limits: Any
 ) -> Report:
     """The report of one target or compiled file. With neither, every target's under "targets"."""
-    model = load(path)
+    bundle = Bundle(path) if is_bundle(path) else None
+    model = bundle.decoder() if bundle else load(path)
     if compiled:
         targets = [compiled_target(model, compiled)]
     else:
@@ -54,7 +56,7 @@ def check(
                 for name in ("partitions", "causes", "nodes")
             }
         )
-    if target:
+    if target and not bundle:  # which `fix` does not take
         is_default = all(limit is None for limit in limits.values())
         reports[0]["fix"] = prospect(path, model, target, targets[0], found) if is_default else None
     if page:

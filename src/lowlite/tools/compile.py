@@ -28,6 +28,7 @@ from lowlite.machines.cpus import (
 from lowlite.tools import tensors
 from lowlite.tools.batch.completing import complete
 from lowlite.tools.destinations import refuse_overwriting, save_all
+from lowlite.tools.language.bundle import Bundle, is_bundle
 from lowlite.tools.reporting import Report
 
 Shapes = tuple[Shape, ...]
@@ -58,7 +59,7 @@ def compile(
     targets = [*dict.fromkeys(map(_target, cpus))] or [host_target()]
     named = _by_name("--shape", shapes), _by_name("--max-shape", max_shapes)
     request = _Request(*named, max_size, exact, keep_tensors)
-    sources = [*{source.digest: source for source in map(Source, paths)}.values()]
+    sources = [*{source.digest: source for path in paths for source in _sources(path)}.values()]
     _require_inputs([*request.shapes, *request.max_shapes], sources)
 
     families = [[_lowered(source, request)] for source in sources]
@@ -73,6 +74,13 @@ def compile(
         "models": [_described(x, family[0]) for x, family in zip(sources, families, strict=True)],
         "notes": request.notes,
     }
+
+
+def _sources(path: Path) -> list[Source]:
+    if not is_bundle(path):
+        return [Source(path)]
+    (bundle := Bundle(path)).note_unsupported()
+    return bundle.sources()
 
 
 def _target(name: str) -> Cpu:

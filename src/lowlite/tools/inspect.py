@@ -10,11 +10,13 @@ from lowlite.lowering.operation import LOWERINGS, name_of
 from lowlite.model import Buffer, Model, Tensor
 from lowlite.model.vendors import compilation_of
 from lowlite.tools import tensors
+from lowlite.tools.language.bundle import Bundle, is_bundle
 from lowlite.tools.reporting import Report
 
 
 def inspect(path: Path, *, ir: bool, after: str | None = None) -> Report:
-    model = lowlite.load(path)
+    bundle = Bundle(path) if is_bundle(path) else None
+    model = bundle.decoder() if bundle else lowlite.load(path)
     main = model.graphs[0]
     uses = Counter(name_of(operator) for graph in model.graphs for operator in graph.operators)
     report = {
@@ -40,9 +42,24 @@ def inspect(path: Path, *, ir: bool, after: str | None = None) -> Report:
         "metadata": [{"name": name, "bytes": len(data)} for name, data in model.metadata.items()],
         "files": [{"name": name, "bytes": len(data)} for name, data in model.files.items()],
     }
+    if bundle:
+        report["bundle"] = _bundle(bundle)
     if after is not None:
         return report | {"ir": _compiled_text(model, after)}
     return report | ({"ir": str(lowlite.lower(model))} if ir else {})
+
+
+def _bundle(bundle: Bundle) -> Report:
+    metadata = bundle.metadata
+    affixes = "affixes" if metadata.HasField("prompt_templates") else None
+    return {
+        "max_tokens": metadata.max_num_tokens or None,
+        "template": "jinja" if metadata.jinja_prompt_template else affixes,
+        "sections": [
+            {"kind": x.kind, "bytes": len(x.span), "supported": x.is_supported}
+            for x in bundle.sections
+        ],
+    }
 
 
 def _compiled_text(model: Model, after: str) -> str:

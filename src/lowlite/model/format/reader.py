@@ -91,6 +91,8 @@ def read(content: bytes | memoryview, name: str = "The content") -> Model:
 _LOOKALIKES = {
     b"version https://git-lfs": "it is a Git LFS pointer. Run `git lfs pull`",
     b"PK\x03\x04": "it is a zip, such as a .task bundle. Unpack the .tflite file from it",
+    b"LITERTLM": "it is a .litertlm bundle of a language model. Run it with `lowlite chat` or "
+    "lowlite.LanguageModel. The commands inspect, check, bench and compile take it too",
     b"\x1f\x8b": "it is compressed with gzip. Unpack it first",
     b"\x89HDF": "it is an HDF5 file, as Keras writes. Convert it to .tflite first",
     b"<": "it looks like a web page. Download the raw file",

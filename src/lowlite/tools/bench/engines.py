@@ -17,7 +17,12 @@ from lowlite.system.pages import peak_memory
 
 
 def start(engine: str, path: Path, exact: bool, threads: int) -> Any:
-    """An interpreter that has run once. LiteRT always has its default kernels, with XNNPACK."""
+    """An interpreter that has run once, or a language model's first token.
+
+    LiteRT always has its default kernels, with XNNPACK.
+    """
+    if engine == "language":
+        return next(lowlite.LanguageModel(path, threads).generate_tokens([1], stop=[]))
     if engine == "lowlite":
         return _run_once(lowlite.Interpreter(str(path), num_threads=threads, exact=exact))
     from lowlite.tools.peers import real_litert

@@ -32,7 +32,7 @@ def bench(path: Path, *, peer: str | None, profiled: bool, exact: bool, threads:
     names = engines_with(peer)
     # Start-up goes first: a model that crashes an engine then takes only a child with it.
     _LOG.info("Timing the start-up, which compiles the model")
-    starts = {name: _start_up([name, str(path), str(exact), str(threads)]) for name in names}
+    starts = {name: start_up([name, str(path), str(exact), str(threads)]) for name in names}
     _LOG.info("Timed the start-up", extra={"is_done": True})
     latencies = race(path, names, exact, threads)
     report: Report = {
@@ -77,7 +77,7 @@ def _time_round(invoke: Callable[[], None]) -> float:
     return elapsed / count
 
 
-def _start_up(arguments: list[str]) -> Report:
+def start_up(arguments: list[str]) -> Report:
     """Two new processes share a new cache: the first compiles, and the second finds the code."""
     with tempfile.TemporaryDirectory() as cache:
         return {state: _first_result(arguments, cache) for state in ("cold", "warm")}

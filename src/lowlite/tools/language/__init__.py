@@ -1,0 +1,1 @@
+"""Language models: `.litertlm` bundles, and generating text from them."""
