@@ -88,22 +88,12 @@ def show(report: Report) -> None:
 
 
 def _show_bundle(bundle: Report) -> None:
-    context = (
-        f"a context of {bundle['max_tokens']} tokens"
-        if bundle["max_tokens"]
-        else "no stated context"
-    )
-    show_line(
-        f"A language model's bundle, with {context}. Chat template: {bundle['template'] or 'none'}."
-    )
-    show_table(
-        ["Section", "Size", "Supported"],
-        [
-            (x["kind"], size(x["bytes"]), "yes" if x["supported"] else "NO")
-            for x in bundle["sections"]
-        ],
-        right=["Size"],
-    )
+    context, template = bundle["max_tokens"] or "not stated", bundle["template"] or "none"
+    show_line(f"A language model's bundle. Context length: {context}. Chat template: {template}.")
+    rows = [
+        (x["kind"], size(x["bytes"]), "yes" if x["supported"] else "NO") for x in bundle["sections"]
+    ]
+    show_table(["Section", "Size", "Supported"], rows, right=["Size"])
     show_line()
     show_line("The rest describes its prefill_decode model.")
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from lowlite.model import Model
-from lowlite.model.calls import live_graphs
+from lowlite.model.calls import reachable
 from lowlite.runtime.threads import usable_threads
 from lowlite.tools.bench.measuring import start_up
 from lowlite.tools.language.bundle import Bundle
@@ -51,7 +51,7 @@ def _weight_bytes(model: Model) -> int:
     decode = next(x.graph for x in model.signatures if x.key == "decode")
     buffers = {
         x.buffer
-        for graph in live_graphs(model, [decode])
+        for graph in reachable(model, [decode])
         for operator in model.graphs[graph].operators
         if operator.op not in ("EMBEDDING_LOOKUP", "GATHER")
         for x in operator.inputs
