@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from decoders import write_bundle
 from detectors import exported, raw_detector, some_anchors
 from devices import toolchain
 from docs.pages import BLOCK, PAGES, PROJECT, section
@@ -53,6 +54,7 @@ def users_folder(tmp_path, monkeypatch):
     raw_detector((1, 14, 40)).save("yolov8n.tflite")
     exported(raw_detector((1, 14, 126)), 10).save("yolo11n.tflite")
     segmenter().save("segmenter.tflite")
+    write_bundle("model.litertlm")
 
 
 def shell(script):
