@@ -35,34 +35,36 @@ class LaneTile(RegisterTile):
     """Each pixel holds several steps of its inputs, and a product multiplies by one lane."""
 
     def _multiply(self, squares: list[Square], top: Dimension, height: int) -> None:
-        """As many steps at a time as the pixels hold, and then those that are left by halves."""
-        tile, b, machine = self.tile, self.frame.builder, self.frame.isa.machine
-        depth, held = self.frame.count("depth", tile.steps), tile.steps_per_load(machine)
-        is_open = depth != tile.steps
-        held = (
-            math.gcd(held, tile.steps)
-            if is_open
-            else tile.steps_per_trip(len(self.pixels), machine)
-        )
-        whole, rest = divmod(tile.steps, held)
+        tile, b, isa = self.tile, self.frame.builder, self.frame.isa
+        held = tile.steps_per_trip(len(self.pixels), isa.machine)
         with b.loops([height, tile.layer.runs]) as (down, across):
-            place, moving = (top + down, across), self.pixels if self._has_cursors(whole) else []
-            strips = [_Strip(self, place, first) for first in range(0, self.vectors, tile.strip)]
-            run = _Run(place, strips, {x: Cursor(b, self._inputs_at(x, place, 0)) for x in moving})
-            if whole:
-                with b.loop(ceiling_divide(depth - rest, held)) as trip:
-                    self._prefetch((*place, trip), [tile.layer.window[0], tile.layer.runs, whole])
-                    self._emit_steps(squares, run, trip, held)
-            while rest:
-                count = 1 << rest.bit_length() >> 1
-                self._emit_steps(squares, run, (tile.steps - rest) // count, count)
-                rest -= count
-        if rest or whole == height == tile.layer.runs == 1:  # no loop ends before the epilogue
+            self._emit_run(squares, (top + down, across), held)
+        if tile.steps % held or tile.steps == held:  # perhaps no loop ends before the epilogue
             for total in (total for square in squares for total in square.totals):
-                total.value = self.frame.isa.settled(total.value)
+                total.value = isa.settled(total.value)
+
+    def _emit_run(self, squares: list[Square], place: Position, held: int) -> None:
+        """`held` steps at a time, and then those that are left by halves."""
+        tile, b, depth = self.tile, self.frame.builder, self.frame.count("depth", self.tile.steps)
+        if depth != tile.steps:  # the operands are ready only a little beyond a run-time depth
+            held = math.gcd(tile.steps_per_load(self.frame.isa.machine), tile.steps)
+        whole, rest = divmod(tile.steps, held)
+        strips = [_Strip(self, place, first) for first in range(0, self.vectors, tile.strip)]
+        moving = self.pixels if self._has_cursors(whole) else []
+        run = _Run(place, strips, {x: Cursor(b, self._inputs_at(x, place, 0)) for x in moving})
+        if whole:
+            with b.loop(ceiling_divide(depth - rest, held)) as trip:
+                self._prefetch((*place, trip), [tile.layer.window[0], tile.layer.runs, whole])
+                self._emit_steps(squares, run, trip, held)
+        while rest:
+            count = 1 << rest.bit_length() >> 1
+            self._emit_steps(squares, run, (tile.steps - rest) // count, count)
+            rest -= count
 
     def _has_cursors(self, trips: int) -> bool:
-        return trips >= FEWEST_TRIPS and not self.frame.isa.machine.is_in_order
+        """LLVM would copy the registers of one load before it paired them for a matrix dot."""
+        is_plain = self.tile.dot.pixels == 1 and not self.frame.isa.machine.is_in_order
+        return is_plain and trips >= FEWEST_TRIPS
 
     def _emit_steps(self, squares: list[Square], run: _Run, trip: Dimension, count: int) -> None:
         """`count` steps, from `trip * count` on."""

@@ -1,6 +1,6 @@
 """Values in registers. Their operators emit LLVM instructions, so kernels read as arithmetic.
 
-This is the only module, with `emitter`, that spells LLVM's syntax.
+This is the only module, with `emitter` and `ordering`, that spells LLVM's syntax.
 """
 
 from __future__ import annotations
