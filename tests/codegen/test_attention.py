@@ -1,14 +1,18 @@
 """The attention kernel: its tile edges, the forms that converters write, and its memory."""
 
+import re
+
 import numpy as np
 import pytest
 from devices import run_program
+from layers import assembly
 from machines import Native, assert_native_evaluates, assert_same, random_array, traced
 from support import assert_close, assert_matches_litert, invoke, litert, native
 
 import lowlite
 from lowlite import Builder, ir
 from lowlite.lowering.operators.softmax import softmax_of
+from lowlite.machines.cpus import device_target
 
 FLOAT32 = np.dtype(np.float32)
 
@@ -175,3 +179,44 @@ def test_a_query_that_sees_no_key_keeps_all_of_them(queries, row, rng):
     mask[:, :5], mask[1] = 0, row
     function = attend(lambda scores, mask: scores + mask)
     assert_native_evaluates(function, *operands(rng, (2,), queries, 200), mask, relative=1e-5)
+
+
+def test_a_second_mask_that_leaves_only_keys_that_the_first_hid(rng):
+    """Both hide as deeply, so every key has a weight."""
+    padding = np.float32(np.where(np.arange(160) < 50, -1e38, 0))
+    function = attend(lambda scores, first, second: scores + first + second)
+    arrays = [*operands(rng, (2,), 20, 160), padding, np.float32(-1e38) - padding]
+    assert_native_evaluates(function, *arrays, relative=1e-5)
+
+
+def test_scores_that_only_choose_between_logits(rng):
+    function = attend(lambda scores, high, low: ir.select(scores > 0, high, low))
+    assert_fused(function, *operands(rng, (2,), 20, 160), *random_array(rng, "float32", (2, 160)))
+
+
+def test_weights_that_are_cut_short_after_their_softmax(rng):
+    b, shapes = Builder(), [(20, 8), (40, 8), (40, 8)]
+    (q, k, v), end = [b.input(x) for x in shapes], b.input([2], "int32")
+
+    def cut(x, signature, whole):
+        inputs = [x, b.constant([0, 0]), end, b.constant([1, 1])]
+        return b.op(
+            "STRIDED_SLICE", inputs, b.tensor(x.shape, shape_signature=signature), end_mask=whole
+        )
+
+    scores = b.op("BATCH_MATMUL", [q, k], b.tensor((20, 40)), adj_y=True)
+    weights = b.op("SOFTMAX", [scores], b.tensor((20, 40)), beta=1.0)
+    parts = [cut(weights, (20, -1), 1), cut(v, (-1, 8), 2)]
+    model = b.build(b.op("BATCH_MATMUL", parts, b.tensor((20, 8))))
+    it = lowlite.Interpreter(model)
+    for length in (40, 30, 17):
+        inputs = [*(random_array(rng, "float32", x) for x in shapes), np.int32([length] * 2)]
+        assert_close(invoke(it, inputs), litert(model, inputs, "builtin"))
+
+
+def test_the_widest_heads_fit_a_small_stack(rng):
+    q, k, v = operands(rng, (1,), 64, 16, 256, 256)
+    text = assembly(
+        lambda q: attend()(q, ir.constant(k), ir.constant(v)), q, device_target("skylake-avx512")
+    )
+    assert 64 * 1024 < max(map(int, re.findall(r"subq\t\$(\d+), %r", text))) < 120 * 1024

@@ -56,8 +56,8 @@ def _by_ranks(frame: Frame, key: Keys, length: Dimension, result: Pointer) -> No
     """An element's rank is the number of smaller ones. Equal ones take the places from there on."""
     b, lanes = frame.builder, frame.isa.machine.loop_lanes(1)
     room = round_up(ir.bounds(length)[1], lanes)
-    keys, ranks, taken = b.scratch(8 * room), b.scratch(4 * room), b.scratch(4 * room)
     dtype = np.dtype(f"i{max(key(0).dtype.itemsize, 4)}")  # vectors compare signed numbers best
+    keys, ranks, taken = (b.scratch(room * x.itemsize) for x in (dtype, INT32, INT32))
     with b.loop(length) as i:
         b.store(b.offset(keys, i * dtype.itemsize), key(i).convert(dtype) ^ np.iinfo(dtype).min)
     with b.loop(ceiling_divide(length, lanes)) as part:
@@ -76,7 +76,8 @@ def _by_ranks(frame: Frame, key: Keys, length: Dimension, result: Pointer) -> No
 def _by_digits(frame: Frame, key: Keys, length: Dimension, result: Pointer) -> None:
     """A radix sort, from the lowest byte up. The indices go to and fro between two halves."""
     b, room = frame.builder, ir.bounds(length)[1]
-    digits, counts = key(0).dtype.itemsize, b.scratch(8 * 256 * 4)
+    digits = key(0).dtype.itemsize
+    counts = b.scratch(digits * 256 * 4)
 
     def advance(digit: Dimension, key: Vector) -> Vector:
         """Add one to the count of this byte of the key, and give what it was."""

@@ -27,8 +27,10 @@ def rewrite_attention(program: Program, rule: Callable[[Node, Softmax], Value | 
     def rewritten(old: Node, new: Node) -> Value | None:
         if not _is_float_product(old) or readers[_unwrapped(old.operands[0])] > 1:
             return None
-        softmax = _as_softmax(_unwrapped(new.operands[0]))
-        return rule(new, softmax) if softmax else None
+        weights = new.operands[0]
+        softmax = _as_softmax(_unwrapped(weights))
+        # An open row may be cut shorter after its softmax, whose sum then has more keys.
+        return rule(new, softmax) if softmax and softmax.length is _length(weights) else None
 
     return ir.rewrite_knowing(program, rewritten)
 
@@ -38,7 +40,7 @@ def _is_float_product(node: Node) -> bool:
 
 
 def _operands(x: Value, primitive: str) -> tuple[Value, ...]:
-    """None, unless that primitive computes `x`."""
+    """Empty, unless that primitive computes `x`."""
     return x.node.operands if x.node.primitive == primitive else ()
 
 
@@ -58,10 +60,16 @@ def _unwrapped(x: Value) -> Value:
     return x
 
 
+def _length(rows: Value) -> Value | None:
+    """Where they end, if the padder has marked that."""
+    return rows.node.operands[1] if rows.node.primitive == "neutral_tail" else None
+
+
 @dataclass(frozen=True)
 class Softmax:
-    operand: Value
+    operand: Value  # with any mask on its rows' open ends
     beta: float
+    length: Value | None
 
 
 def _as_softmax(y: Value) -> Softmax | None:
@@ -73,14 +81,15 @@ def _as_softmax(y: Value) -> Softmax | None:
             total = parts[1]
         case _:
             return None
-    if powers.node.primitive != "exp" or not _reduced_rows(total, "add", powers):
+    if powers.node.primitive != "exp" or not (summed := _reduced_rows(total, "add", powers)):
         return None
     (shifted,), beta = powers.node.operands, 1.0
     if scaled := _operands(shifted, "multiply"):
         shifted, beta = scaled[0], _number(scaled[1])
     match _operands(shifted, "subtract"):
         case x, largest if 0 < beta < math.inf and (rows := _reduced_rows(largest, "maximum", x)):
-            return Softmax(rows, beta)
+            operand, length = _operands(rows, "neutral_tail") or (rows, None)
+            return Softmax(operand, beta, length) if length is _length(summed) else None
     return None
 
 
@@ -91,16 +100,15 @@ def _number(x: Value) -> float:
 
 
 def _reduced_rows(column: Value, combiner: str, x: Value) -> Value | None:
-    """If `column` combines each row of `x`: those rows, with any mask on their open ends."""
+    """If `column` combines each row of `x`: those rows, as the reduction reads them."""
     (column,) = _operands(column, "broadcast") or (column,)
     (flat,) = _operands(column, "reshape") or (column,)
     if column.shape != (*x.shape[:-1], 1) or not (operands := _operands(flat, "reduce")):
         return None
     (rows,) = operands
     is_along_rows = flat.node["axes"][-1] == rows.rank - 1 and rows.shape == x.shape
-    if is_along_rows and flat.node["combiner"] == combiner and _unwrapped(rows) is _unwrapped(x):
-        return (_operands(rows, "neutral_tail") or operands)[0]
-    return None
+    is_match = flat.node["combiner"] == combiner and _unwrapped(rows) is _unwrapped(x)
+    return rows if is_along_rows and is_match else None
 
 
 def _is_plain_function(node: Node) -> bool:

@@ -28,8 +28,7 @@ def skip_masked_keys(program: Program) -> Program:
 
 def _up_to_last_visible(mixing: Node, softmax: Softmax) -> Value | None:
     (weights, values), logits = mixing.operands, softmax.operand
-    is_open = weights.node.primitive == "neutral_tail"
-    if is_open or logits.shape[-1] < FEWEST_KEYS or not (bias := _bias(logits)):
+    if softmax.length or logits.shape[-1] < FEWEST_KEYS or not (bias := _bias(logits)):
         return None
     if bias.node.is_constant or bias.shape[-1:] != logits.shape[-1:] or softmax.beta < 2**-20:
         return None
@@ -55,6 +54,9 @@ def _bias(logits: Value) -> Value | None:
     path = path_from_product(logits)
     if len(path) < 2 or logits.node.primitive not in ("add", "select"):
         return None
+    # After another mask, every key that this one leaves might be hidden as deeply as the rest.
+    if not all(map(_hides_no_key, path[1:-1], path)):
+        return None
     scores, operands = path[-2], logits.node.operands
     others = [x for x in operands if x is not scores]
     if len(others) + 1 != len(operands) or any(map(path_from_product, others)):
@@ -63,3 +65,10 @@ def _bias(logits: Value) -> Value | None:
         return compact(others[0])
     zero = ir.constant(0, np.float32)
     return logits.node.replace([zero if x is scores else compact(x) for x in operands]).result
+
+
+def _hides_no_key(y: Value, scores: Value) -> bool:
+    """Whether the step from `scores` to `y` is a scale, or the same function for every key."""
+    others = [x for x in y.node.operands if x is not scores]
+    is_uniform = all(compact(x).shape[-1:] in ((), (1,)) for x in others)
+    return y.dtype == np.float32 and (is_uniform or y.node.primitive == "multiply")

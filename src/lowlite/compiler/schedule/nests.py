@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import TypeVar
 
 from lowlite.compiler.schedule.kernel import Kernel
-from lowlite.compiler.select.primitives import MOST_ATTENTION_ROWS
+from lowlite.compiler.select.primitives import MOST_ATTENTION_ROWS, MOST_STACK_BYTES
 from lowlite.compiler.select.tiles import DepthwiseTile, ProductTile, Sweep, choose_sweep
 from lowlite.ir import Dimension, Node, ceiling_divide
 from lowlite.machines.description import Machine
@@ -202,7 +202,10 @@ class AttentionNest(Nest):
 
 
 def attention_nests(kernel: Kernel, node: Node, machine: Machine, is_shared: bool) -> list[Nest]:
-    heads, _, queries = node.result.shape
+    (heads, channels, queries), depth = node.result.shape, node.operands[0].shape[1]
+    # For each query, the stack holds itself, its output, a chunk of weights and a few numbers.
+    numbers = depth + channels + ATTENTION_CHUNK + 2 * MOST_ATTENTION_ROWS
+    most = min(queries // machine.lanes, MOST_STACK_BYTES // (numbers * machine.vector_bytes), 4)
 
     def nest(vectors: int) -> AttentionNest:
         rows = min((machine.registers - 1) // vectors - 1, MOST_ATTENTION_ROWS)
@@ -215,7 +218,7 @@ def attention_nests(kernel: Kernel, node: Node, machine: Machine, is_shared: boo
         products, loads = nest.vectors, 1 + nest.vectors / nest.rows
         return nest.loops[1].trips * (max(products, loads) + loads / 4)
 
-    return [min(map(nest, range(1, min(queries // machine.lanes, 4) + 1)), key=cycles)]
+    return [min(map(nest, range(1, most + 1)), key=cycles)]
 
 
 def scatter_nests(kernel: Kernel, node: Node, machine: Machine, is_shared: bool) -> list[Nest]:

@@ -13,6 +13,8 @@ from lowlite.ir.regions import Interval, Region
 PRODUCT = Trait.PRODUCT | Trait.ANCHOR | Trait.NEVER_FOLDED
 TILED = PRODUCT | Trait.TILED
 
+MOST_STACK_BYTES = 112 * 1024  # for a kernel's arrays; the smallest threads in common use have 128
+
 
 def _window_position(node: Node, position: Position, clamped: Clamped | None = None) -> Position:
     rank = node.operands[0].rank

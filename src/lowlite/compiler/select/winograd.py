@@ -21,6 +21,7 @@ from lowlite.compiler.passes.batches import SHARED_CACHE_FACTOR
 from lowlite.compiler.passes.encoding import encoded_range
 from lowlite.compiler.select.packing import pack_product
 from lowlite.compiler.select.primitives import (
+    MOST_STACK_BYTES,
     WINOGRAD_SCALES,
     fused_winograd,
     tiled_product,
@@ -43,7 +44,6 @@ G = {
     4: np.array([[6, 0, 0], [-4, -4, -4], [-4, 4, -4], [1, 2, 4], [1, -2, 4], [0, 0, 6]]),
 }
 LEAST_CYCLES = 30_000  # a smaller layer saves too little to be worth three kernels
-MOST_STACK_BYTES = 112 * 1024  # for a tile of patches; the smallest threads in common use have 128
 FEWEST_FUSED_PATCHES = 6  # a shorter tile would wait for its weights
 
 
