@@ -48,6 +48,22 @@ def transposed_square():
     return b.build(b.op("BATCH_MATMUL", [turned, turned], b.tensor(shape)))
 
 
+def stablehlo_window(combiner, initial):
+    b = lowlite.Builder()
+    body = b.subgraph()
+    index = body.finish(body.op(combiner, [body.input(()), body.input(())], body.tensor(())))
+    options = {
+        "window_dimensions": [2, 3],
+        "window_strides": [2, 1],
+        "base_dilations": [1, 2],
+        "window_dilations": [2, 1],
+        "padding": [1, 0, -1, 2],
+        "body_subgraph_index": index,
+    }
+    inputs = [b.input((5, 4)), initial]
+    return b.build(b.op("STABLEHLO_REDUCE_WINDOW", inputs, b.tensor((2, 6)), **options))
+
+
 def mediapipe(mode, stride_w, stride_h, shape):
     b, rng = lowlite.Builder(), np.random.default_rng(0)
     inputs = [b.input((1, 4, 5, 2)), rng.standard_normal((6, 3, 4, 2), np.float32), FLOAT_BIAS]
@@ -78,11 +94,11 @@ def rewritten(model, name):
 
 
 def kernels_for(operator):
-    """The reference kernels lack MediaPipe's operators and block scales."""
+    """The reference kernels lack MediaPipe's operators and block scales, and get LRN wrong."""
     if operator.op == "CUSTOM":
         return "default"
     in_blocks = any(x and x.quantization and x.quantization.block_size for x in operator.inputs)
-    return "builtin" if in_blocks else "reference"
+    return "builtin" if in_blocks or operator.op == "LOCAL_RESPONSE_NORMALIZATION" else "reference"
 
 
 def assert_preserves(name, model):
@@ -137,6 +153,10 @@ CASES = {
     "constant_operand_second": [
         node("BATCH_MATMUL", W((4, 3)), X((2, 3, 5))),
         node("BATCH_MATMUL", W((2, 3, 4)), X((5, 3)), kind=INT8, adj_x=True, adj_y=True),
+    ],
+    "cumulative_sum_as_dense": [
+        node("CUMSUM", X((2, 5, 3)), axis, exclusive=flag, reverse=axis == 1)
+        for axis, flag in ((0, False), (1, True), (1, False), (-1, True))
     ],
     "dense_as_convolution": [
         node("FULLY_CONNECTED", X((3, 8)), W((6, 8)), BIAS, kind=INT8, weights=PER_CHANNEL)
@@ -203,6 +223,10 @@ CASES = {
     "explicit_pool_padding": [
         node("MAX_POOL_2D", IMAGE, filter_height=13, filter_width=4, stride_w=3)
     ],
+    "fake_quantization_as_floor": [
+        node("FAKE_QUANT", X((999,)), min=low, max=1.3, num_bits=bits)
+        for low, bits in ((-0.7, 8), (0.2, 3))
+    ],
     "flatten_rows": [node("FULLY_CONNECTED", IMAGE, W((6, 4)), FLOAT_BIAS, keep_num_dims=True)],
     "gather_as_slices": [
         node("GATHER", X((2, 4, 3)), indices, axis=1)
@@ -219,6 +243,12 @@ CASES = {
     "gather_in_rank_4": [node("GATHER", SIX, [2, 0], axis=3)],
     "groups_as_slices": [
         node("CONV_2D", IMAGE, W((6, 3, 3, 2)), BIAS, kind=INT8, weights=PER_CHANNEL)
+    ],
+    "in_float": [
+        node("SOFTMAX", IMAGE, kind=UINT8, result=UINT8 | {"scale": 1 / 256, "zero_point": 0}),
+        node("MEAN", IMAGE, [1, 2], kind=INT8, result=INT8 | {"scale": 0.01}),
+        node("PRELU", IMAGE, W((4,)), kind=INT8),
+        node("SQUARED_DIFFERENCE", IMAGE, X((4,)), kind=INT8, result=INT8 | {"scale": 0.5}),
     ],
     "indices_as_matrix": [node("GATHER_ND", X((4, 3)), each) for each in ([3, 1], [[[2], [0]]])],
     "inline_composite": [composite()],
@@ -320,6 +350,10 @@ CASES = {
         node("TILE", X((2, 3)), [3, 2]),
         node("BROADCAST_TO", X((3, 1)), [2, 3, 4]),
     ],
+    "response_as_sums": [
+        node("LOCAL_RESPONSE_NORMALIZATION", IMAGE, radius=radius, bias=1.5, alpha=0.3, beta=0.6)
+        for radius in (1, 5)
+    ],
     "reverse_as_gather": [node("REVERSE_V2", X((3, 4, 2)), [-2])],
     "reverse_in_rank_4": [node("REVERSE_V2", SIX, [-3])],
     "rows_in_rank_4": [node("SOFTMAX", SIX)],
@@ -374,6 +408,10 @@ CASES = {
             interior_padding=[2, 1],
         )
     ],
+    "stablehlo_window_as_slices": [
+        stablehlo_window("STABLEHLO_ADD", 0.5),
+        stablehlo_window("STABLEHLO_MAXIMUM", -np.inf),
+    ],
     "stay_quantized": [
         chain("DEQUANTIZE", op, "QUANTIZE", kind=INT8, result=INT8 | {"scale": 0.0371})
         for op in ("EXP", "GELU", "ELU")
@@ -401,9 +439,26 @@ CASES = {
     ],
     "unshare_transpose": [transposed_square()],
     "upsampling_as_resize": [node("PACK", IMAGE, IMAGE, IMAGE, axis=axis) for axis in (2, 3)],
+    "volume_as_images": [
+        node("CONV_3D", X((2, 6, 4, 5, 2)), W((3, 2, 2, 2, 6)), FLOAT_BIAS, **options)
+        for options in (
+            {"stride_d": 2, "stride_w": 2},
+            {"padding": "VALID", "dilation_d_factor": 2},
+        )
+    ],
     "widen_weights": [
         node("FULLY_CONNECTED", X((3, 8)), W((6, 8)), BIAS, kind=INT8, weights={"dtype": "int4"}),
         hybrid("CONV_2D", IMAGE, (6, 2, 2, 4), FLOAT_BIAS, dtype="int4", **PER_CHANNEL),
+    ],
+    "window_as_slices": [
+        node(
+            "REDUCE_WINDOW",
+            X((6, 7)),
+            0.5,
+            *np.int64([[2, 3], [2, 1], [1, 2]]),
+            reduce_function=function,
+        )
+        for function in ("ADD", "MUL", "MINIMUM")
     ],
     "zero_fill_as_pad": [node("PADV2", X((3, 4)), PAIRS, 0.0)],
 }

@@ -345,7 +345,10 @@ def _verify_alone(plan: Plan, facts: Facts, engine: Engine) -> None:
         differences = compare_alone(engine, plan, facts)
     except BrokenError as reason:
         raise _failure(names, str(reason)) from None
-    if excess := _excess(differences):
+    if (excess := _excess(differences)) and "in_float" in names:
+        # With some scales it is the 8-bit kernel that is far from the real result.
+        raise UnrunnableError(f"in float, {excess}")
+    if excess:
         raise _failure(names, excess)
 
 

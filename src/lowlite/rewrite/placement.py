@@ -25,6 +25,7 @@ class Score(NamedTuple):
     faults: int
     work: int  # multiply-adds left on the CPU
     nodes: int  # left on the CPU
+    has_refusals: bool  # without any, only the limits on partitions are in the way
     partitions: int
 
 
@@ -48,6 +49,7 @@ class Judge:
             faults.total(),
             min(sum(node.multiply_adds for node in left), self._work),
             max(len(left), self._left) if left and len(left) == len(nodes) else len(left),
+            not all(node.accepted for node in nodes),
             sum(partition.subgraph in running for partition in report.partitions),
         )
 

@@ -86,8 +86,8 @@ class Search:
                     if str(reason):
                         self.declined[node].append(f"{rewrite.name}: {reason}")
         if any(x and x.type == "RESOURCE" for x in (*node.inputs, *node.outputs)):
-            reason = "only new inputs and outputs could hold its state, and `fix` adds none"
-            self.declined[node].append(f"any rewrite: {reason}")
+            why = "only new inputs and outputs could hold its state, and `fix` adds none"
+            self.declined[node].append(f"any rewrite: {why}")
         elif not self._facts.is_sized(node):
             self.declined[node].append("other rewrites: its shapes are not fixed before the run")
         return min(plans, key=lambda plan: plan.cost, default=None)

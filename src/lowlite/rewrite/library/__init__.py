@@ -12,4 +12,5 @@ from lowlite.rewrite.library import (  # noqa: F401
     resampling,
     selection,
     stablehlo,
+    windows,
 )

@@ -117,3 +117,21 @@ def l2_pool_as_average(b: Sketch, node: Operator, x: Tensor) -> Tensor:
     options, shape = node.options | {"fused_activation_function": "NONE"}, node.outputs[0].shape
     mean = b.emit("AVERAGE_POOL_2D", [_with(b, "MUL", x, x)], shape, x, **options)
     return b.activate(b.emit("SQRT", [mean], shape), node.options["fused_activation_function"])
+
+
+@rewrite("FAKE_QUANT", Accuracy.ROUNDING)
+def fake_quantization_as_floor(b: Sketch, node: Operator, x: Tensor) -> Tensor:
+    """FAKE_QUANT becomes a clamp, and FLOOR between two affine maps."""
+    require_float(x)
+    require(x.shape, "its input is a scalar")
+    options = node.options
+    first, last = np.float32(options["narrow_range"]), np.float32(2 ** options["num_bits"] - 1)
+    low = np.float32(options["min"])
+    step = (np.float32(options["max"]) - low) / (last - first)
+    # The range moves so that zero lies on a step.
+    zero = np.float32(math.floor(float(np.clip(first - low / step, first, last)) + 0.5))
+    low, high = (first - zero) * step, (last - zero) * step
+    for op, number in ("MAXIMUM", low), ("MINIMUM", high), ("SUB", low), ("MUL", 1 / step):
+        x = _with(b, op, x, float(number))
+    whole = b.emit("FLOOR", [_with(b, "ADD", x, 0.5)], x.shape)
+    return _with(b, "ADD", _with(b, "MUL", whole, float(step)), float(low))

@@ -192,3 +192,23 @@ def mediapipe_as_transposed(
     return b.emit(
         "TRANSPOSE_CONV", [output.shape, filters, x, bias], output.shape, output, **options
     )
+
+
+@rewrite("CONV_3D", Accuracy.ROUNDING)
+def volume_as_images(
+    b: Sketch, node: Operator, x: Tensor, filters: Tensor, bias: Tensor | None = None
+) -> Tensor:
+    """CONV_3D becomes a CONV_2D on a batch of planes, with the filter's depth in the channels."""
+    require_float(x, filters)
+    options, (batch, count, *image) = dict(node.options), node.outputs[0].shape
+    stride, gap = options.pop("stride_d"), options.pop("dilation_d_factor")
+    (taps, height, width, channels, units), (_, depth, rows, columns, _) = filters.shape, x.shape
+    span = (count - 1) * stride + 1
+    extra = max(span + (taps - 1) * gap - depth, 0)
+    x = b.reshape(x, (batch, depth, rows * columns, channels))
+    x = b.pad(x, [(0, 0), (extra // 2, extra - extra // 2), (0, 0), (0, 0)])
+    shifts = [b.select(x, {1: range(i * gap, i * gap + span, stride)}) for i in range(taps)]
+    planes = b.reshape(b.join(shifts, 3), (batch * count, rows, columns, taps * channels))
+    flat = b.value(filters, "filter").transpose(4, 1, 2, 0, 3).reshape(units, height, width, -1)
+    zeros = np.zeros(units, np.float32)
+    return b.emit("CONV_2D", [planes, flat, bias or zeros], (batch * count, *image), **options)

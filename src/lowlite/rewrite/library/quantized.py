@@ -13,6 +13,11 @@ from lowlite.rewrite.sketch import Sketch
 _LAYERS = "CONV_2D DEPTHWISE_CONV_2D FULLY_CONNECTED"
 # The functions of one operand that LiteRT can compute on int8.
 _INT8_FUNCTIONS = "ABS ELU EXP GELU HARD_SWISH LEAKY_RELU LOG RELU RELU6 RSQRT SQRT"
+# Operators with little arithmetic, whose 8-bit kernels are within a step of the real result.
+_LIGHT = (
+    "ABS ADD AVERAGE_POOL_2D ELU EXP GELU HARD_SWISH L2_NORMALIZATION LEAKY_RELU LOG LOG_SOFTMAX "
+    "LOGISTIC MEAN MUL PRELU RESIZE_BILINEAR RSQRT SOFTMAX SQRT SQUARED_DIFFERENCE SUB SUM TANH"
+)
 _SMALLEST_SCALE = np.finfo(np.float32).tiny
 
 
@@ -132,3 +137,20 @@ def cast_as_requantization(b: Sketch, node: Operator, y: Tensor) -> Tensor:
     result = b.again([scaled])
     _require_same_bytes(b, x, scaled, b.operators[-1])
     return result
+
+
+@rewrite(_LIGHT, Accuracy.STEP)
+def in_float(b: Sketch, node: Operator, *inputs: Tensor) -> Tensor:
+    """A light operator on 8-bit data runs in float, between DEQUANTIZE and QUANTIZE."""
+    output, real = node.outputs[0], b.tensor(())
+    data = [x for x in dict.fromkeys(inputs) if x.type not in ("INT32", "INT64")]
+    require(all(x.type in ("INT8", "UINT8") and len(encoding(x)[1]) == 1 for x in (*data, output)))
+
+    def dequantized(x: Tensor) -> Tensor:
+        if not b.facts.is_known(x):
+            return b.emit("DEQUANTIZE", [x], x.shape, real)
+        return b.stored((_integers(b, x) - zero_point(x)) * _quantization(x).scale[0], real)
+
+    floats = {x: dequantized(x) for x in data}
+    y = b.emit(node.op, [floats.get(x, x) for x in inputs], output.shape, real, **node.options)
+    return b.emit("QUANTIZE", [y], y.shape, output)
