@@ -29,8 +29,8 @@ class Plan:
     upstream: tuple[Operator, ...]  # earlier nodes, whose inputs it may read
 
     @property
-    def cost(self) -> tuple[int, int, int]:
-        return self.refused, self.accuracy, len(self.operators)
+    def cost(self) -> tuple[int, ...]:
+        return self.refused, self.accuracy, len(self.operators), len(self.rewrites)
 
 
 def is_taken(node: Node) -> bool:
