@@ -26,6 +26,8 @@ if TYPE_CHECKING:
     import onnx
     import tvm
 
+    from lowlite.export.object import Files
+
 T = TypeVar("T")
 
 
@@ -67,22 +69,29 @@ def to_object(
     signature: str | None,
     max_shapes: Mapping[str, Sequence[int]] = {},
     max_size: int | None = None,
-) -> dict[str, bytes]:
+    float_abi: str | None = None,
+    max_ram: int | None = None,
+) -> "Files":
     """An object file, its header and an example, by name.
 
     An input has its declared shape, unless it is in `max_shapes`.
     """
     from lowlite.export.object import Port, check_prefix, translate
-    from lowlite.machines.cpus import device_target
+    from lowlite.machines.cpus import object_target
+    from lowlite.machines.microcontrollers import CORES
 
     check_prefix(prefix)
-    target, model = device_target(cpu), load(source)
+    target, model = object_target(cpu, float_abi), load(source)
     graph = model.graphs[number := graph_of(model, signature)]
     entries = [x for x in model.signatures if x.graph == number and signature in (None, x.key)]
     names = {x: name for e in entries for name, x in (*e.inputs.items(), *e.outputs.items())}
     shapes = _bounded_shapes(graph.inputs, names, max_shapes)
     require_supported(model, [number])
-    program = Scope(Context(model, exact, checks_assumptions=True)).program(number, shapes)
+    follows_micro = cpu in CORES and not exact
+    context = Context(
+        model, exact or follows_micro, checks_assumptions=True, follows_micro=follows_micro
+    )
+    program = Scope(context).program(number, shapes)
     require_fixed_memory(program)
 
     def port(tensor: Tensor) -> Port:
@@ -92,7 +101,7 @@ def to_object(
         return Port(name, (steps.scale.item(), steps.zero_point.item()))
 
     inputs, outputs = [*map(port, graph.inputs)], [*map(port, graph.outputs)]
-    return translate(program, target, prefix, inputs, outputs, not exact, max_size)
+    return translate(program, target, prefix, inputs, outputs, not exact, max_size, max_ram)
 
 
 def _bounded_shapes(

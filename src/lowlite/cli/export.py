@@ -23,6 +23,12 @@ class ExportFormat(StrEnum):
     LIBRARY = "library"
 
 
+class FloatAbi(StrEnum):
+    HARD = "hard"
+    SOFTFP = "softfp"
+    SOFT = "soft"
+
+
 def export(
     models: Annotated[
         list[Path], Argument(metavar="MODEL...", help="A .tflite file. A library may have several.")
@@ -76,6 +82,22 @@ def export(
             help="The most that a size which depends on the data may be.",
         ),
     ] = None,
+    float_abi: Annotated[
+        FloatAbi | None,
+        Option(
+            metavar="ABI",
+            help="For a microcontroller: hard, softfp or soft, as in GCC's -mfloat-abi. "
+            "Default: hard, if it has an FPU.",
+        ),
+    ] = None,
+    max_ram: Annotated[
+        int | None,
+        Option(
+            metavar="BYTES",
+            min=1,
+            help="For a microcontroller: the most that the arena and the stack may take.",
+        ),
+    ] = None,
     exact: Exact = False,
     json: Json = False,
 ) -> None:
@@ -84,6 +106,7 @@ def export(
     Examples:
         lowlite export model.tflite --to onnx -o model.onnx
         lowlite export model.tflite --to object --cpu cortex-a76 -o build
+        lowlite export model.tflite --to object --cpu cortex-m4 --max-ram 65536 -o build
         lowlite export model.tflite --to library -o libtensorflowlite_c.so
     """
     from lowlite.tools import export as tool
@@ -99,6 +122,8 @@ def export(
         shapes=shape or [],
         max_shapes=max_shape or [],
         max_size=max_size,
+        float_abi=float_abi and float_abi.value,
+        max_ram=max_ram,
     )
     (show_json if json else show)(report)
 
@@ -106,5 +131,8 @@ def export(
 def show(report: Report) -> None:
     for file in report["files"]:
         show_line(f"Wrote {file['path']} ({size(file['bytes'])})")
+    if memory := report.get("memory"):
+        text = "RAM {ram:,} bytes (arena {arena:,}, stack {stack:,}), flash {flash:,} bytes"
+        show_line(text.format(**memory))
     for note in report["notes"]:
         tell("note", note)

@@ -8,6 +8,7 @@ import numpy as np
 from lowlite.codegen.float_modes import FloatMode, float_mode
 from lowlite.codegen.isa import INSTRUCTION_SETS
 from lowlite.codegen.llvm.emitter import INDEX, Emitter, Pointer
+from lowlite.codegen.llvm.narrow import emitter_for
 from lowlite.codegen.llvm.vector import BOOL, Vector, join
 from lowlite.codegen.sharing import emit_sharing
 from lowlite.compiler.schedule.memref import Allocation, MemRef
@@ -68,7 +69,7 @@ class Entry:
         self.functions.reverse()
 
     def _new_function(self) -> tuple[Emitter, Pointer]:
-        b = Emitter(self._isa.machine.vector_bytes)
+        b = emitter_for(self._isa.machine)
         return b, b.parameter(is_read_only=True, is_exclusive=False)
 
     def _define(self, heading: str, b: Emitter, returns: str = "") -> None:

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from lowlite.codegen.isa import InstructionSet
-from lowlite.codegen.llvm.emitter import Emitter, Pointer, Share
+from lowlite.codegen.llvm.emitter import Pointer, Share
+from lowlite.codegen.llvm.narrow import emitter_for
 from lowlite.codegen.llvm.vector import Vector, join
 from lowlite.compiler.schedule.lanes import SPARSEST_LOAD, in_each_lane, runs_of
 from lowlite.compiler.schedule.memref import MemRef
@@ -25,7 +26,7 @@ class Frame:
     def __init__(self, spec: KernelSpec, isa: InstructionSet) -> None:
         self.spec, self.isa = spec, isa
         self.kernel, arguments = spec.dataflow.thawed()
-        self.builder = b = Emitter(isa.machine.vector_bytes)
+        self.builder = b = emitter_for(isa.machine)
         self._share = (
             Share(b.integer_parameter(), b.integer_parameter()) if spec.is_shared else None
         )

@@ -7,6 +7,7 @@ from lowlite.codegen.frame import Frame
 from lowlite.codegen.isa import InstructionSet, instruction_set_of
 from lowlite.codegen.kernels import statements
 from lowlite.codegen.kernels.attention import emit_attention
+from lowlite.codegen.kernels.banded import emit_banded_depthwise, emit_banded_product
 from lowlite.codegen.kernels.depthwise import emit_depthwise
 from lowlite.codegen.kernels.fill import emit_fill
 from lowlite.codegen.kernels.fused_winograd import emit_fused_winograd
@@ -26,6 +27,8 @@ EMITTERS = {
     "tiled_product": emit_product,
     "scaled_product": emit_product,
     "tiled_depthwise": emit_depthwise,
+    "banded_product": emit_banded_product,
+    "banded_depthwise": emit_banded_depthwise,
     "attention": emit_attention,
     "fused_winograd": emit_fused_winograd,
     "winograd_inputs": emit_winograd_inputs,

@@ -1,26 +1,37 @@
 """An object file that holds its own constants, for a program that has no lowlite."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from lowlite.codegen.build import slots
 from lowlite.codegen.entry import INT32, Entry, Options
-from lowlite.codegen.isa import instruction_set_of
+from lowlite.codegen.footprint import flash_bytes, stack_bytes
+from lowlite.codegen.isa import InstructionSet, instruction_set_of
 from lowlite.codegen.llvm.emitter import INDEX, Emitter, Pointer, module_text
 from lowlite.codegen.llvm.host import target_machine
 from lowlite.codegen.llvm.objects import object_file
 from lowlite.codegen.rendering import render
+from lowlite.compiler.memory.arena import BUFFER_ALIGNMENT, lay_out_arena
 from lowlite.compiler.memory.bindings import bind
 from lowlite.compiler.schedule.planner import schedule_program
-from lowlite.compiler.schedule.steps import calls_in
+from lowlite.compiler.schedule.steps import Schedule, calls_in
 from lowlite.ir import Program, State
 from lowlite.machines.cpus import Cpu
+from lowlite.machines.microcontrollers import Microcontroller
 from lowlite.runtime import artifact as fields
 from lowlite.runtime.artifact import FIELD_BYTES, Slot
 from lowlite.runtime.pool import ALIGNMENT, Pool
 from lowlite.runtime.weights import Packer
 
 Placed = tuple[Slot, int]  # with its offset in the arena
+
+
+@dataclass(frozen=True)
+class Footprint:
+    stack_bytes: int
+    flash_bytes: int
+    peak: tuple[str, ...]  # the model's nodes during which the arena is fullest
+    keeps_inputs: bool
 
 
 @dataclass(frozen=True)
@@ -32,24 +43,73 @@ class Standalone:
     inputs: Sequence[Placed]
     outputs: Sequence[Placed]
     failures: Sequence[str]
+    alignment: int = ALIGNMENT
+    footprint: Footprint | None = None  # on a microcontroller
+
+    @property
+    def memory(self) -> dict[str, int]:
+        """In bytes. It is known only for a microcontroller."""
+        if self.footprint is None:
+            return {}
+        arena, stack = self.arena_bytes, self.footprint.stack_bytes
+        flash = self.footprint.flash_bytes
+        return {"ram": arena + stack, "arena": arena, "stack": stack, "flash": flash}
 
 
 def build_standalone(program: Program, cpu: Cpu, prefix: str, flushes: bool) -> Standalone:
-    isa, packer, arena = instruction_set_of(cpu), Packer(), Pool()
+    isa, arena = instruction_set_of(cpu), Pool()
     schedule = schedule_program(program, isa.machine)
-    inputs, outputs, states = (
-        [arena.reserve(x.allocation.bytes) for x in buffers]
-        for buffers in (schedule.inputs, schedule.outputs, schedule.states)
-    )
+    for x in (*schedule.inputs, *schedule.outputs, *schedule.states):
+        x.allocation.offset = arena.reserve(x.allocation.bytes)
     scratch = arena.reserve(schedule.scratch_bytes)
+    text, failures = _module(program, schedule, cpu, isa, prefix, flushes, scratch)
+    code = object_file(text, target_machine(cpu))
+    return Standalone(code, arena.size + isa.machine.vector_bytes, *_ports(schedule), failures)
 
+
+def build_for_microcontroller(
+    program: Program, cpu: Cpu, prefix: str, keeps_inputs: bool = True, is_frugal: bool = False
+) -> Standalone:
+    """Unless it `keeps_inputs`, a run overwrites them. `is_frugal` gives up speed for memory."""
+    isa = instruction_set_of(cpu)
+    assert isinstance(isa.machine, Microcontroller)
+    schedule = schedule_program(program, replace(isa.machine, is_frugal=is_frugal))
+    arena = lay_out_arena(schedule, keeps_inputs)
+    text, failures = _module(program, schedule, cpu, isa, prefix, flushes=False, scratch=0)
+    code = object_file(text, machine := target_machine(cpu))
+    stack = stack_bytes(text, machine, [f"{prefix}_run", f"{prefix}_reset"])
+    footprint = Footprint(stack, flash_bytes(code), arena.peak, keeps_inputs)
+    return Standalone(code, arena.bytes, *_ports(schedule), failures, BUFFER_ALIGNMENT, footprint)
+
+
+def _ports(schedule: Schedule) -> tuple[list[Placed], list[Placed]]:
+    inputs, outputs = (
+        list(zip(slots(buffers), (x.allocation.offset for x in buffers), strict=True))
+        for buffers in (schedule.inputs, schedule.outputs)
+    )
+    return inputs, outputs
+
+
+def _module(
+    program: Program,
+    schedule: Schedule,
+    cpu: Cpu,
+    isa: InstructionSet,
+    prefix: str,
+    flushes: bool,
+    scratch: int,
+) -> tuple[str, list[str]]:
+    """LLVM's text, and what each status means. `scratch` is an offset in the arena."""
+    packer, bound = Packer(), [*schedule.inputs, *schedule.outputs, *schedule.states]
     specs = dict.fromkeys(call.spec for call in calls_in(schedule.steps))
     symbols = {spec: f"kernel{number}" for number, spec in enumerate(specs)}
     entry = Entry(cpu, Options(flushes=flushes), symbols, bind(schedule, packer)[0])
     entry.emit(schedule.steps, "internal i32 @entry")
     functions = {f"internal void @{name}": render(spec, isa) for spec, name in symbols.items()}
-    functions[f"void @{prefix}_reset"] = _reset(program.states, states)
-    run, status = _run(scratch, [*inputs, *outputs, *states])
+    functions[f"void @{prefix}_reset"] = _reset(
+        program.states, [x.allocation.offset for x in schedule.states]
+    )
+    run, status = _run(scratch, [x.allocation.offset for x in bound])
 
     # HVX has no short loads, so reading the last element of an array reads a whole register.
     slack = isa.machine.vector_bytes
@@ -63,13 +123,7 @@ def build_standalone(program: Program, cpu: Cpu, prefix: str, flushes: bool) -> 
     declarations = entry.declarations | {
         x: None for b in functions.values() for x in b.declarations
     }
-    return Standalone(
-        code=object_file(module_text(definitions, declarations, slack), target_machine(cpu)),
-        arena_bytes=arena.size + slack,
-        inputs=list(zip(slots(schedule.inputs), inputs, strict=True)),
-        outputs=list(zip(slots(schedule.outputs), outputs, strict=True)),
-        failures=entry.failures,
-    )
+    return module_text(definitions, declarations, slack), entry.failures
 
 
 def _run(scratch: int, bound: Sequence[int]) -> tuple[Emitter, str]:

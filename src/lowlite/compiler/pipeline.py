@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from lowlite.compiler.passes.attention import fuse_attention
 from lowlite.compiler.passes.batches import split_batch
 from lowlite.compiler.passes.biases import absorb_biases
+from lowlite.compiler.passes.dead_channels import drop_dead_channels
 from lowlite.compiler.passes.encoding import requantize_into_encodings
 from lowlite.compiler.passes.masks import skip_masked_keys
 from lowlite.compiler.passes.simplify import simplify
@@ -13,6 +14,7 @@ from lowlite.compiler.select.kernels import select_kernels
 from lowlite.compiler.select.ordering import select_suppressions
 from lowlite.ir import Program
 from lowlite.machines.description import Machine
+from lowlite.machines.microcontrollers import Microcontroller
 
 Pass = Callable[[Program, Machine], Program]
 
@@ -34,16 +36,25 @@ PASSES: dict[str, Pass] = {
     "encode": _on_any_machine(requantize_into_encodings),
     "clean": _on_any_machine(simplify),
 }
+MICROCONTROLLER_PASSES: dict[str, Pass] = {
+    **{name: PASSES[name] for name in ("suppression", "simplify")},
+    "dead channels": _on_any_machine(drop_dead_channels),
+    **{name: PASSES[name] for name in ("tabulate", "select", "pack", "biases", "clean")},
+}
+
+
+def _passes_for(machine: Machine) -> dict[str, Pass]:
+    return MICROCONTROLLER_PASSES if isinstance(machine, Microcontroller) else PASSES
 
 
 def stages(program: Program, machine: Machine) -> Iterator[tuple[str, Program]]:
     """Each pass's name, and the program after it."""
-    for name, run in PASSES.items():
+    for name, run in _passes_for(machine).items():
         program = run(program, machine)
         yield name, program
 
 
 def optimize(program: Program, machine: Machine) -> Program:
-    for run in PASSES.values():
+    for run in _passes_for(machine).values():
         program = run(program, machine)
     return program

@@ -25,6 +25,8 @@ class Context:
     held: Mapping[str, np.ndarray] = field(default_factory=dict)
     # Whether `Operation.assuming` makes a check. An export to another format goes without.
     checks_assumptions: bool = False
+    # Whether to round as TFLite Micro does, where that differs from the reference kernels.
+    follows_micro: bool = False
     # Told of a loop that is being unrolled for many trips, which it may stop by raising.
     on_long_loop: Callable[[], None] = lambda: None
     # The shape that each tensor last had.

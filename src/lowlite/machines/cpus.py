@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from lowlite.errors import InputError
+from lowlite.machines.microcontrollers import CORES, core_for
 
 X86_TRIPLE, ARM_TRIPLE = "x86_64-unknown-linux-gnu", "aarch64-unknown-linux-gnu"
 
@@ -94,7 +95,20 @@ def device_target(name: str) -> Cpu:
         return named_target("arm64-apple-macos11" if is_mac else ARM_TRIPLE, name)
     if name in by_name(HEXAGON_CPUS):
         return Cpu("hexagon-unknown-elf", name, "+hvxv66,+hvx-length128b", "hvx")
+    if name in CORES:
+        raise InputError(f"For {name}, use `lowlite export MODEL --to object --cpu {name}`.")
     raise _unknown(name, "--cpu", by_name(X86_CPUS | ARM_CPUS | HEXAGON_CPUS))
+
+
+def object_target(name: str, float_abi: str | None = None) -> Cpu:
+    """As `device_target`, or a microcontroller."""
+    if name in CORES:
+        return Cpu(*core_for(name, float_abi)[:4])
+    if name not in (known := by_name(X86_CPUS | ARM_CPUS | HEXAGON_CPUS)):
+        raise _unknown(name, "--cpu", [*known, *CORES])
+    if float_abi:
+        raise InputError(f"--float-abi is only for {', '.join(CORES)}.")
+    return device_target(name)
 
 
 def _unknown(name: str, setting: str, known: Collection[str]) -> InputError:

@@ -29,6 +29,8 @@ def export(
     shapes: Sequence[str] = (),
     max_shapes: Sequence[str] = (),
     max_size: int | None = None,
+    float_abi: str | None = None,
+    max_ram: int | None = None,
 ) -> Report:
     refuse_overwriting("-o", destination, paths)
     for what, is_given, formats in (
@@ -36,6 +38,7 @@ def export(
         ("--cpu is", cpus, ["object", "library"]),
         ("Several --cpu are", len(cpus) > 1, ["library"]),
         ("--prefix is", prefix, ["object"]),
+        ("--float-abi and --max-ram are", float_abi or max_ram, ["object"]),
         ("--shape is", shapes, ["library"]),
         ("--max-shape and --max-size are", max_shapes or max_size, ["object", "library"]),
     ):
@@ -43,6 +46,7 @@ def export(
             raise InputError(f"{what} only for --to {' and --to '.join(formats)}.")
     options: dict[str, Any] = {"exact": exact, "signature": signature}
     bounds = [tensors.named_shape("--max-shape", text) for text in max_shapes]
+    memory: dict[str, int] = {}
     if to == "library":
         fixed = [tensors.named_shape("--shape", text) for text in shapes]
         options |= {"cpus": cpus, "shapes": fixed, "max_shapes": bounds, "max_size": max_size}
@@ -51,7 +55,8 @@ def export(
         model = load(paths[0])
         if to == "object":
             options |= {"max_shapes": dict(bounds), "max_size": max_size}
-            files, notes = _object(model, paths[0], destination, cpus, prefix, **options)
+            options |= {"float_abi": float_abi, "max_ram": max_ram}
+            files, notes, memory = _object(model, paths[0], destination, cpus, prefix, **options)
         else:
             files, notes = _converted(model, to, destination, **options)
         if keys := ", ".join(
@@ -61,7 +66,7 @@ def export(
     with output_folder(destination) if to == "object" else nullcontext():
         save_all(files)
     written = [{"path": str(file), "bytes": len(content)} for file, content in files.items()]
-    return {"format": to, "files": written, "notes": notes}
+    return {"format": to, "files": written, "notes": notes} | ({"memory": memory} if memory else {})
 
 
 def _converted(model: Model, to: str, destination: Path, **options: Any) -> Exported:
@@ -81,7 +86,7 @@ def _serialized(model: Model, to: str, **options: Any) -> bytes:
 
 def _object(
     model: Model, path: Path, folder: Path, cpus: Sequence[str], prefix: str | None, **options: Any
-) -> Exported:
+) -> tuple[dict[Path, bytes], list[str], dict[str, int]]:
     if not cpus:
         raise InputError("--to object needs --cpu, such as x86-64-v3, cortex-a76 or hexagonv66.")
     contents = exporting.to_object(model, cpus[0], "model" if prefix is None else prefix, **options)
@@ -89,7 +94,9 @@ def _object(
         refuse_overwriting("-o", folder / name, [path])
     inputs = model.graphs[graph_of(model, options["signature"])].inputs
     notes = [] if options["max_shapes"] else tensors.placeholder_notes(inputs)
-    return {folder / name: content for name, content in contents.items()}, notes
+    if not contents.keeps_inputs:
+        notes.append("To fit --max-ram, a run overwrites its inputs. Write them before every run.")
+    return {folder / name: content for name, content in contents.items()}, notes, contents.memory
 
 
 def _library(paths: Sequence[Path], destination: Path, **options: Any) -> Exported:

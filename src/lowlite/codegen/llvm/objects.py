@@ -2,6 +2,8 @@
 
 from llvmlite import binding as llvm
 
+NARROW_ARCHITECTURES = ("thumb", "armv7", "riscv32")
+
 
 def object_file(text: str, machine: llvm.TargetMachine) -> bytes:
     with llvm.create_context() as context, optimized(text, machine, context) as module:
@@ -17,6 +19,8 @@ def optimized(
     module.verify()
     passes = llvm.create_new_module_pass_manager()
     passes.add_sroa_pass()
+    if machine.triple.startswith(NARROW_ARCHITECTURES):  # where indices must come down to 32 bits
+        passes.add_instruction_combine_pass()
     passes.add_dead_code_elimination_pass()
     passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
     return module

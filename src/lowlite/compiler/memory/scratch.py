@@ -19,7 +19,7 @@ def lay_out_scratch(steps: Sequence[Step], bound: Sequence[MemRef]) -> int:
 
     First fit from the bottom keeps the layers going round the same few cache lines.
     """
-    lifetimes = _lifetimes(steps, bound)
+    lifetimes = lifetimes_of(steps, bound)
     live: list[tuple[int, int, float]] = []  # start, end and last use, by address
     size = 0
     for allocation, (first, last) in sorted(lifetimes.items(), key=lambda item: item[1][0]):
@@ -44,12 +44,12 @@ def with_guards(schedule: Schedule, guard: str) -> Pool:
     pool = Pool(guard, 0 if guard else schedule.scratch_bytes)
     if guard:
         bound = [*schedule.inputs, *schedule.outputs, *schedule.states]
-        for allocation in _lifetimes(schedule.steps, bound):
+        for allocation in lifetimes_of(schedule.steps, bound):
             allocation.offset = pool.reserve(allocation.bytes)
     return pool
 
 
-def _lifetimes(steps: Sequence[Step], bound: Sequence[MemRef]) -> Lifetimes:
+def lifetimes_of(steps: Sequence[Step], bound: Sequence[MemRef]) -> Lifetimes:
     lifetimes: Lifetimes = {}
     _note_uses(steps, lifetimes, 0)
     for buffer in bound:

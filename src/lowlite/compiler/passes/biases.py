@@ -9,7 +9,7 @@ from lowlite.compiler.passes.simplify import array_of
 from lowlite.compiler.schedule.fusion import beneath_reshape
 from lowlite.ir import Node, Program, Value
 
-BIASED = ("tiled_product", "tiled_depthwise")
+BIASED = ("tiled_product", "tiled_depthwise", "banded_product", "banded_depthwise")
 
 
 def absorb_biases(program: Program) -> Program:

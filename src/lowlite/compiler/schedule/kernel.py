@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -13,6 +14,8 @@ from lowlite.ir.dimensions import Symbol
 # The primitives that give a kernel its name, the most demanding first.
 ANCHORS = ["tiled_product", "scaled_product", "tiled_depthwise"]  # these have nests of their own
 ANCHORS += [
+    "banded_product",
+    "banded_depthwise",
     "attention",
     "fused_winograd",
     "winograd_inputs",
@@ -73,7 +76,7 @@ class Kernel:
         present = {node.primitive for node in self.nodes}
         otherwise = "elementwise" if any(n.has(Trait.ELEMENTWISE) for n in self.nodes) else "copy"
         kind = next((kind for kind in KINDS if kind in present), otherwise)
-        return kind.removeprefix("tiled_").removeprefix("scaled_").removeprefix("fused_")
+        return re.sub("^(tiled|scaled|fused|banded)_", "", kind)
 
     @property
     def multiply_adds(self) -> int:

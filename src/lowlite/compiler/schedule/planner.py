@@ -11,6 +11,7 @@ from lowlite import ir
 from lowlite.compiler.memory.scratch import lay_out_scratch
 from lowlite.compiler.passes.simplify import array_of
 from lowlite.compiler.pipeline import optimize
+from lowlite.compiler.schedule.banded import banded_call
 from lowlite.compiler.schedule.fusion import (
     addressed,
     is_reinterpretation,
@@ -22,6 +23,7 @@ from lowlite.compiler.schedule.memref import MemRef
 from lowlite.compiler.schedule.specs import Call, call_for
 from lowlite.compiler.schedule.steps import Branch, Check, Schedule, Step, Undoable, While, may_fail
 from lowlite.compiler.schedule.trips import with_extents
+from lowlite.compiler.select.bands import BANDED
 from lowlite.compiler.sizes.extents import Limited, limit_extents
 from lowlite.ir import Node, Program, Shape, Trait, Value, with_entry
 from lowlite.ir.evaluator import failure_message
@@ -74,7 +76,7 @@ class _Caller:
     threads: bool
 
     def call(self, kernel: Kernel) -> Call:
-        return call_for(kernel, self.machine, self.threads)
+        return banded_call(kernel, self.machine) or call_for(kernel, self.machine, self.threads)
 
     def copies(
         self, sources: Sequence[MemRef], targets: Sequence[MemRef], label: tuple[str, ...]
@@ -306,7 +308,7 @@ def _dense_operands(node: Node) -> Iterator[Value]:
         (x, *packed), layer = node.operands, node["tile"].layer
         yield from (*packed, *map(addressed, packed))
         spans_pixels = layer.runs < layer.window[1] or getattr(node["tile"], "fold", 1) > 1
-        if spans_pixels or addressed(x).shape[-1:] != x.shape[-1:]:
+        if spans_pixels or node.primitive in BANDED or addressed(x).shape[-1:] != x.shape[-1:]:
             yield from (x, addressed(x))
 
 

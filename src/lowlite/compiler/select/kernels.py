@@ -8,6 +8,7 @@ import numpy as np
 from lowlite import ir
 from lowlite.compiler.passes.encoding import encode, encoded_zero
 from lowlite.compiler.select import gaps, matrices, windows, winograd
+from lowlite.compiler.select.bands import in_bands
 from lowlite.compiler.select.blockwise import tile_scaled_contraction
 from lowlite.compiler.select.formats import (
     FEW_PIXELS,
@@ -28,6 +29,7 @@ from lowlite.compiler.select.tiles import (
 )
 from lowlite.ir import Node, Program, Value, expansions
 from lowlite.machines.description import BYTE_DOT, FLOAT_DOT, LONG_DOT, WIDENING_DOT, Dot, Machine
+from lowlite.machines.microcontrollers import Microcontroller
 
 LARGEST_DEPTHWISE_WINDOW = 128  # taps, all of which the kernel unrolls
 MOST_PHASES = 1024  # of a transposed convolution, each of which has a copy of the weights
@@ -44,10 +46,14 @@ def select_kernels(program: Program, machine: Machine) -> Program:
         if node.primitive == "reduce_window":
             return windows.pool_as_reduction(node)
         if node.primitive == "scaled_contract":
-            tiled = tile_scaled_contraction(node, machine)
+            is_small = isinstance(machine, Microcontroller)
+            tiled = None if is_small else tile_scaled_contraction(node, machine)
             return tiled or select_in(expansions.scaled_contract(node), node)
         if node.primitive not in ("convolution", "contract"):
             return None
+        if isinstance(machine, Microcontroller):
+            simpler = _simpler(node, machine)
+            return select_in(simpler, node) if simpler else in_bands(node, machine)
         if simpler := _simpler(node, machine) or with_input_sums(node, machine):
             return select_in(simpler, node)
         dot = choose_dot(node, machine)

@@ -9,7 +9,7 @@ import numpy as np
 
 from lowlite import ir
 from lowlite.codegen.isa import INSTRUCTION_SETS
-from lowlite.codegen.standalone import build_standalone
+from lowlite.codegen.standalone import Standalone, build_for_microcontroller, build_standalone
 from lowlite.compiler.sizes.padder import Padded, has_open_sizes
 from lowlite.compiler.sizes.symbols import nested
 from lowlite.errors import InputError, UnsupportedError
@@ -17,8 +17,16 @@ from lowlite.export.bounds import axes_of, pad_to_bounds
 from lowlite.export.object import interface
 from lowlite.export.object.interface import Port
 from lowlite.machines.cpus import Cpu
+from lowlite.machines.microcontrollers import CORES, Microcontroller
 
-__all__ = ["Port", "check_prefix", "translate"]
+__all__ = ["Files", "Port", "check_prefix", "translate"]
+
+
+class Files(dict[str, bytes]):
+    """Each file's content by its name. For a microcontroller, `memory` says what it all takes."""
+
+    memory: dict[str, int]
+    keeps_inputs: bool
 
 
 def check_prefix(prefix: str) -> None:
@@ -36,23 +44,56 @@ def translate(
     outputs: Sequence[Port],
     flushes: bool = False,
     max_size: int | None = None,
-) -> dict[str, bytes]:
-    """Each file's name and content. `max_size` bounds each size that depends on the data."""
-    if has_open_sizes(program):
+    max_ram: int | None = None,
+) -> Files:
+    """`max_size` bounds each size that depends on the data."""
+    isa = INSTRUCTION_SETS[target.instruction_set]
+    is_microcontroller = isinstance(isa.machine, Microcontroller)
+    if max_ram is not None and not is_microcontroller:
+        raise InputError(f"--max-ram is only for {', '.join(CORES)}.")
+    if is_open := has_open_sizes(program):
         padded = pad_to_bounds(program, max_size)
         given = [ir.symbol(name) for name in padded.given]
         inputs = [*map(partial(_sized, padded, given), inputs, program.inputs)]
         outputs = [*map(partial(_sized, padded, padded.reported), outputs, program.outputs)]
         program = padded.program
-    if not INSTRUCTION_SETS[target.instruction_set].has_float64_root:
+    if not isa.has_float64_root:
         _refuse_float64_roots(program)
-    artifact = build_standalone(program, target, prefix, flushes)
+    if is_microcontroller:
+        # Open sizes are inputs too, and stay set from run to run.
+        artifact = _within_ram(program, target, prefix, max_ram, must_keep_inputs=is_open)
+    else:
+        artifact = build_standalone(program, target, prefix, flushes)
     described = interface.Interface(artifact, target.name, prefix, inputs, outputs)
-    return {
-        f"{prefix}.o": artifact.code,
-        f"{prefix}.h": described.header().encode(),
-        f"{prefix}_example.c": described.example().encode(),
-    }
+    files = Files()
+    files[f"{prefix}.o"] = artifact.code
+    files[f"{prefix}.h"] = described.header().encode()
+    files[f"{prefix}_example.c"] = described.example().encode()
+    files.memory = artifact.memory
+    files.keeps_inputs = artifact.footprint is None or artifact.footprint.keeps_inputs
+    return files
+
+
+def _within_ram(
+    program: ir.Program, target: Cpu, prefix: str, max_ram: int | None, must_keep_inputs: bool
+) -> Standalone:
+    """The fastest build whose arena and stack fit."""
+    builds = []
+    for keeps_inputs, is_frugal in (
+        (True, False),
+        (must_keep_inputs, False),
+        (must_keep_inputs, True),
+    ):
+        builds.append(build_for_microcontroller(program, target, prefix, keeps_inputs, is_frugal))
+        if max_ram is None or builds[-1].memory["ram"] <= max_ram:
+            return builds[-1]
+    least = min(builds, key=lambda build: build.memory["ram"])
+    assert max_ram is not None and least.footprint is not None
+    ram, peak = least.memory["ram"], ", ".join(least.footprint.peak)
+    raise InputError(
+        f"The model needs at least {ram:,} bytes of RAM, which is {ram - max_ram:,} more than "
+        f"--max-ram allows.{f' The peak is at {peak}.' if peak else ''}"
+    )
 
 
 def _sized(padded: Padded, places: Sequence[ir.Dimension], port: Port, x: ir.Value) -> Port:

@@ -11,7 +11,6 @@ import numpy as np
 
 from lowlite.codegen.standalone import Placed, Standalone
 from lowlite.export.c_text import quoted
-from lowlite.runtime.pool import ALIGNMENT
 
 LONGEST_NAME = 40
 # Other types are integers. A 16-bit float is its bits, and a complex number is two parts.
@@ -84,7 +83,8 @@ class Interface:
         return self._filled(
             "header.h",
             arena_bytes=self.artifact.arena_bytes,
-            alignment=ALIGNMENT,
+            alignment=self.artifact.alignment,
+            footprint=self._footprint(),
             ports="\n".join(ports),
             failures="".join(f"    case {n}: return {quoted(text)};\n" for n, text in failures),
         )
@@ -108,6 +108,12 @@ class Interface:
             writes=each("output", _WRITE, _WRITE_WITH_SHAPE),
             repeats=int(has_input),
         )
+
+    def _footprint(self) -> str:
+        if (footprint := self.artifact.footprint) is None:
+            return ""
+        keeps_inputs = int(footprint.keeps_inputs)
+        return self._filled("footprint.h", **self.artifact.memory, keeps_inputs=keeps_inputs)
 
     def _sizing(self, kind: str, name: str, port: Port, placed: Placed) -> str:
         """For a shape that varies, the function that sets it or gets it."""

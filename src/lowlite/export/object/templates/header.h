@@ -13,7 +13,7 @@ extern "C" {
    so threads can run at once, each with an arena of its own. */
 #define ${PREFIX}_ARENA_BYTES $arena_bytes
 #define ${PREFIX}_ARENA_ALIGNMENT $alignment
-
+$footprint
 /* Gives the state its first values. Call it before the first run, and to start afresh. */
 void ${prefix}_reset(void *arena);
 

@@ -1,0 +1,83 @@
+"""Not computing the channels that the next layer multiplies only by zero.
+
+Weight decay leaves many: nine in ten, in the last layers of a small MobileNet.
+"""
+
+from collections import Counter
+
+import numpy as np
+
+from lowlite import ir
+from lowlite.compiler.passes.simplify import array_of
+from lowlite.ir import Node, Program, Trait, Value
+
+LONGEST_CHAIN = 64  # nodes between two layers
+CHANNEL_MULTIPLE = 4  # a few dead channels stay, to fill the last register
+
+
+def drop_dead_channels(program: Program) -> Program:
+    """Only of integers. In floats, zero times an infinity is not zero."""
+    # A layer that has lost outputs may have no use for more of its inputs, so repeat.
+    while True:
+        shrunk = _Pruner(program)
+        program = ir.rewrite_knowing(program, shrunk.pruned)
+        if not shrunk.has_changed:
+            return program
+
+
+class _Pruner:
+    def __init__(self, program: Program) -> None:
+        read = [*program.results, *(x for node in program.nodes for x in node.operands)]
+        self._readers, self.has_changed = Counter(read), False
+
+    def pruned(self, old: Node, new: Node) -> Value | None:
+        if not _is_integer_layer(new) or new.attributes.get("groups", 1) > 1:
+            return None
+        x, weights = new.operands[0], np.asarray(array_of(new.operands[1]))
+        is_dead = (weights == new["zero_points"][1]).all(axis=tuple(range(weights.ndim - 1)))
+        count = ir.round_up(max(int((~is_dead).sum()), 1), CHANNEL_MULTIPLE)
+        if count >= is_dead.size:
+            return None
+        kept = np.sort(np.argsort(is_dead, kind="stable")[:count])
+        if (fewer := self._only(kept, old.operands[0], x, LONGEST_CHAIN)) is None:
+            return None
+        self.has_changed = True
+        return new.replace([fewer, ir.constant(weights[..., kept])]).result
+
+    def _only(self, kept: np.ndarray, old: Value, x: Value, depth: int) -> Value | None:
+        """These channels of `x`, which was `old`, if nothing else needs the others."""
+        node = x.node
+        if (array := array_of(x)) is not None:
+            return x if x.shape[-1:] in ((), (1,)) else ir.constant(array[..., kept])
+        if self._readers[old] > 1 or not depth:
+            return None
+        if _is_integer_layer(node):
+            weights = np.asarray(array_of(node.operands[1]))
+            groups, filters = node.attributes.get("groups", 1), ir.constant(weights[kept])
+            if groups == 1:
+                return node.replace([node.operands[0], filters]).result
+            if groups != len(weights) or weights.shape[-1] > 1:
+                return None
+            source = self._only(kept, old.node.operands[0], node.operands[0], depth - 1)
+            return source and node.replace([source, filters], groups=len(kept)).result
+        if not node.has(Trait.ELEMENTWISE):
+            return None
+        pairs = zip(old.node.operands, node.operands, strict=True)
+        operands = []
+        for before, operand in pairs:
+            is_spread = operand.shape[-1:] in ((), (1,))
+            if (
+                y := operand if is_spread else self._only(kept, before, operand, depth - 1)
+            ) is None:
+                return None
+            operands.append(y)
+        if np.shape(scale := node.attributes.get("scale", 1))[-1:] in ((), (1,)):
+            return node.replace(operands).result
+        return node.replace(operands, scale=scale[..., kept]).result
+
+
+def _is_integer_layer(node: Node) -> bool:
+    is_layer = node.primitive == "convolution" or (
+        node.primitive == "contract" and node.operands[1].rank == 2
+    )
+    return is_layer and ir.is_integer(node["dtype"]) and array_of(node.operands[1]) is not None
