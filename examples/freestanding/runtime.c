@@ -1,15 +1,27 @@
-/* Runs an exported example on AArch64 or Hexagon Linux, or under qemu-user, with no C library. */
+/* Runs an exported example on Arm, RISC-V or Hexagon Linux, or under qemu-user, with no C library. */
 #include <stdint.h>
 
 #include "stdio.h"
 
+#ifdef __arm__
+enum { READ = 3, WRITE = 4, EXIT = 1 };
+#else
 enum { READ = 63, WRITE = 64, EXIT = 93 };
+#endif
 
 static long system_call(long number, long a, long b, long c) {
 #ifdef __hexagon__
     register long r6 __asm__("r6") = number, result __asm__("r0") = a;
     register long r1 __asm__("r1") = b, r2 __asm__("r2") = c;
     __asm__ volatile("trap0(#1)" : "+r"(result) : "r"(r6), "r"(r1), "r"(r2) : "memory");
+#elif defined __arm__
+    register long r7 __asm__("r7") = number, result __asm__("r0") = a;
+    register long r1 __asm__("r1") = b, r2 __asm__("r2") = c;
+    __asm__ volatile("svc 0" : "+r"(result) : "r"(r7), "r"(r1), "r"(r2) : "memory");
+#elif defined __riscv
+    register long a7 __asm__("a7") = number, result __asm__("a0") = a;
+    register long a1 __asm__("a1") = b, a2 __asm__("a2") = c;
+    __asm__ volatile("ecall" : "+r"(result) : "r"(a7), "r"(a1), "r"(a2) : "memory");
 #else
     register long x8 __asm__("x8") = number, result __asm__("x0") = a;
     register long x1 __asm__("x1") = b, x2 __asm__("x2") = c;

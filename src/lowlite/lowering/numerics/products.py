@@ -84,7 +84,8 @@ def finish_integers(
     if rounding == "float64" and op.scope.context.follows_micro:
         rounding = "twice" if total.dtype == INT32 else "narrow"
         if weights.scales.size == 1:  # it multiplies the two scales in float32
-            scales = np.float64(np.float32(x.scale) * np.float32(weights.scale)) / op.output.scale
+            product = np.float32(x.scale) * np.float32(weights.scale)
+            scales = np.asarray(float(product) / op.output.scale)
     if rounding != "float64":
         total = ir.convert(total, INT32) if rounding == "twice" else total
         return rescale(total, scales, op.output, activation, rounding)
