@@ -18,7 +18,7 @@ FREESTANDING = HERE.parent / "examples" / "freestanding"
 AN547 = "mps3-an547", "-mcpu=cortex-m55 -Wl,--defsym=FLASH=0x1000000,--defsym=RAM=0x21000000"
 # QEMU's board for each CPU, and what GCC needs for it. QEMU 7.2 has no Cortex-M0+ or Cortex-M85.
 BOARDS = {
-    "cortex-m0plus": ("mps2-an385", "-mcpu=cortex-m0plus -mfloat-abi=soft"),
+    "cortex-m0plus": ("mps2-an385", "-mcpu=cortex-m0plus"),
     "cortex-m4": ("mps2-an386", "-mcpu=cortex-m4"),
     "cortex-m7": ("mps2-an500", "-mcpu=cortex-m7"),
     "cortex-m33": (
@@ -30,10 +30,11 @@ BOARDS = {
 }
 
 
-def commands(cpu: str) -> tuple[list[str], list[str]]:
+def commands(cpu: str, float_abi: str | None = None) -> tuple[list[str], list[str]]:
     """Those that link an export in the current folder, and that run it on input.bin."""
     board, flags = BOARDS[cpu]
-    link = ["arm-none-eabi-gcc", "-mfloat-abi=hard", *flags.split(), "-O1", "-ffreestanding"]
+    abi = float_abi or ("soft" if cpu == "cortex-m0plus" else "hard")
+    link = f"arm-none-eabi-gcc {flags} -mthumb -mfloat-abi={abi} -O1 -ffreestanding".split()
     link += ["-nostartfiles", f"-I{FREESTANDING}", f"-T{FREESTANDING}/cortex_m.ld"]
     link += [f"{FREESTANDING}/cortex_m.c", f"{HERE}/measure_cortex_m.c", "-Wl,--wrap=model_run"]
     emulate = f"qemu-system-arm -M {board} -display none -serial none -monitor none -nic none"

@@ -26,24 +26,24 @@ USER_MODE = {
 }
 
 
-def commands(cpu):
+def commands(cpu, float_abi=None):
     if cpu not in USER_MODE:
-        return BENCHMARK["commands"](cpu)
+        return BENCHMARK["commands"](cpu, float_abi)
     compiler, emulator = USER_MODE[cpu]
     sources = [f"{FREESTANDING}/runtime.c", "model_example.c", "model.o"]
     link = [*compiler.split(), "-ffreestanding", f"-I{FREESTANDING}", *sources, "-lgcc"]
     return link, [emulator, "a.out"]
 
 
-def run_files(files, cpu, content, flags=()):
+def run_files(files, cpu, content, float_abi=None):
     """The example's output. On a Cortex-M, the stack must stay within what the header says."""
-    link, emulate = commands(cpu)
+    link, emulate = commands(cpu, float_abi)
     require(link[0]), require(emulate[0])
     with TemporaryDirectory() as folder:
         for name, text in (files | {"input.bin": content}).items():
             Path(folder, name).write_bytes(text)
         strict = ["-std=c11", "-Wall", "-Wextra", "-pedantic", "-Werror"]
-        subprocess.run([*link, *strict, *flags], cwd=folder, check=True)
+        subprocess.run([*link, *strict], cwd=folder, check=True)
         done = subprocess.run(emulate, input=content, capture_output=True, cwd=folder, timeout=120)
         assert done.returncode == 0, done.stderr
         if cpu in USER_MODE:

@@ -8,6 +8,5 @@ SECTIONS {
     .vectors VECTORS : { LONG(RAM + 0x200000) KEEP(*(.vectors)) }
     .text FLASH : { *(.text*) *(.rodata*) }
     .ARM.exidx : { *(.ARM.exidx*) }
-    .data RAM : { *(.data*) }
-    .bss : { *(.bss*) *(COMMON) }
+    .data RAM : { *(.data*) *(.bss*) *(COMMON) }
 }

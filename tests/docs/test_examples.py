@@ -15,6 +15,7 @@ from detectors import exported, raw_detector, some_anchors
 from devices import toolchain
 from docs.pages import BLOCK, PAGES, PROJECT, section
 from support import assert_close, litert
+from tools import require
 
 import lowlite
 from lowlite.cli import main
@@ -76,7 +77,12 @@ def follow(text):
     return names
 
 
-HAVE_THEIR_OWN_TESTS = {"docs/check.md", "docs/contributing.md", "docs/export.md"}
+HAVE_THEIR_OWN_TESTS = {
+    "docs/check.md",
+    "docs/contributing.md",
+    "docs/export.md",
+    "docs/microcontrollers.md",
+}
 
 
 @pytest.mark.parametrize("page", sorted(PAGES.keys() - HAVE_THEIR_OWN_TESTS))
@@ -109,6 +115,15 @@ def test_export_to_object_files():
     follow(section("docs/export.md", "Object file"))
     [want] = litert(DIGITS, [np.zeros((1, 8, 8, 1), np.int8)])
     assert Path("hexagon/scores.bin").read_bytes() == want.tobytes()
+
+
+def test_microcontrollers():
+    require("arm-none-eabi-gcc"), require("qemu-system-arm")
+    follow(page := PAGES["docs/microcontrollers.md"])
+    [want] = litert(DIGITS, [np.zeros((1, 8, 8, 1), np.int8)])
+    assert_close([np.fromfile("output.bin", np.int8).reshape(want.shape)], [want], steps=1)
+    Path("m4/use.c").write_text(next(code for kind, code in BLOCK.findall(page) if kind == "c"))
+    shell("arm-none-eabi-gcc -Wall -Werror -c m4/use.c")
 
 
 def test_contributing_to_a_copy_of_the_project(tmp_path, monkeypatch):

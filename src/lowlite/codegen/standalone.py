@@ -9,7 +9,7 @@ from lowlite.codegen.footprint import flash_bytes, stack_bytes
 from lowlite.codegen.isa import InstructionSet, instruction_set_of
 from lowlite.codegen.llvm.emitter import INDEX, Emitter, Pointer, module_text
 from lowlite.codegen.llvm.host import target_machine
-from lowlite.codegen.llvm.objects import object_file
+from lowlite.codegen.llvm.objects import object_file, without_stack_note
 from lowlite.codegen.rendering import render
 from lowlite.compiler.memory.arena import BUFFER_ALIGNMENT, lay_out_arena
 from lowlite.compiler.memory.bindings import bind
@@ -77,6 +77,8 @@ def build_for_microcontroller(
     arena = lay_out_arena(schedule, keeps_inputs)
     text, failures = _module(program, schedule, cpu, isa, prefix, flushes=False, scratch=0)
     code = object_file(text, machine := target_machine(cpu))
+    if "-none-" in cpu.triple:
+        code = without_stack_note(code)
     stack = stack_bytes(text, machine, [f"{prefix}_run", f"{prefix}_reset"])
     footprint = Footprint(stack, flash_bytes(code), arena.peak, keeps_inputs)
     return Standalone(code, arena.bytes, *_ports(schedule), failures, BUFFER_ALIGNMENT, footprint)

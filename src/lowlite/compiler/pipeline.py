@@ -9,6 +9,7 @@ from lowlite.compiler.passes.dead_channels import drop_dead_channels
 from lowlite.compiler.passes.encoding import requantize_into_encodings
 from lowlite.compiler.passes.masks import skip_masked_keys
 from lowlite.compiler.passes.simplify import simplify
+from lowlite.compiler.passes.tables import interpolate_tables
 from lowlite.compiler.passes.tabulation import tabulate_chains
 from lowlite.compiler.select.kernels import select_kernels
 from lowlite.compiler.select.ordering import select_suppressions
@@ -39,6 +40,7 @@ PASSES: dict[str, Pass] = {
 MICROCONTROLLER_PASSES: dict[str, Pass] = {
     **{name: PASSES[name] for name in ("suppression", "simplify")},
     "dead channels": _on_any_machine(drop_dead_channels),
+    "tables": _on_any_machine(interpolate_tables),
     **{name: PASSES[name] for name in ("tabulate", "select", "pack", "biases", "clean")},
 }
 

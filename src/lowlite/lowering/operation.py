@@ -155,6 +155,11 @@ class Operation:
             tensor.type == "INT16" and tensor.quantization for tensor in self.operator.outputs
         )
 
+    @property
+    def follows_micro(self) -> bool:
+        """Whether they must be TFLite Micro's instead, where the two differ."""
+        return self.scope.context.follows_micro
+
     @cached_property
     def outputs(self) -> list[Format]:
         return [Format(tensor) for tensor in self.operator.outputs]

@@ -10,6 +10,15 @@ def object_file(text: str, machine: llvm.TargetMachine) -> bytes:
         return machine.emit_object(module)
 
 
+def without_stack_note(code: bytes) -> bytes:
+    """Bare-metal libraries have no such section, and GNU ld warns if only some objects do.
+
+    LLVM always writes it, so it gets another name. The names come after all code and data.
+    """
+    before, found, after = code.rpartition(b".note.GNU-stack")
+    return before + found.replace(b"GNU-stack", b"no-effect") + after
+
+
 def optimized(
     text: str, machine: llvm.TargetMachine, context: llvm.ContextRef | None = None
 ) -> llvm.ModuleRef:

@@ -81,7 +81,7 @@ def finish_integers(
         total = total if total.dtype == INT32 else ir.convert(total, FLOAT32)
         return rescale(add_bias(total, bias), scales, op.output, activation)
     total = add_bias(total, bias)
-    if rounding == "float64" and op.scope.context.follows_micro:
+    if rounding == "float64" and op.follows_micro:
         rounding = "twice" if total.dtype == INT32 else "narrow"
         if weights.scales.size == 1:  # it multiplies the two scales in float32
             product = np.float32(x.scale) * np.float32(weights.scale)

@@ -88,18 +88,18 @@ def piecewise_linear(at: Callable, ends: np.ndarray, to_steps: float) -> np.ndar
     return (knots[index] + ((slopes[index] * fraction + 64) >> 7)).astype(np.int16)
 
 
-def logistic_int16(stored: np.ndarray, scale: float) -> np.ndarray:
+def logistic_int16(stored: ir.Value, scale: float) -> ir.Value:
     """The logistic function of 16-bit values, in units of 2**-15."""
     position = _table_position(stored, scale, exact_exponents=(-12,))
     upper = _upper_sigmoid(abs(position), 9, beyond=0x7FFF << 10)
-    return np.where(position >= 0, upper + 2**9, 2**25 - upper + 2**9 - 1) >> 10
+    return ir.select(position >= 0, upper + 2**9, 2**25 - upper + 2**9 - 1) >> 10
 
 
-def tanh_int16(stored: np.ndarray, scale: float) -> np.ndarray:
+def tanh_int16(stored: ir.Value, scale: float) -> ir.Value:
     """tanh(x) = 2 * logistic(2 * x) - 1 of 16-bit values, in units of 2**-15."""
     position = _table_position(stored, scale, exact_exponents=(-12, -11))
     upper = _upper_sigmoid(abs(position), 8, beyond=0xFFFF << 8) - 2**23
-    return np.where(position >= 0, upper + 2**7, 2**7 - 1 - upper) >> 8
+    return ir.select(position >= 0, upper + 2**7, 2**7 - 1 - upper) >> 8
 
 
 def power_of_two(scale: float) -> int | None:
@@ -108,24 +108,23 @@ def power_of_two(scale: float) -> int | None:
     return round(exponent) if abs(exponent - round(exponent)) < 1e-3 else None
 
 
-def _table_position(
-    stored: np.ndarray, scale: float, exact_exponents: tuple[int, ...]
-) -> np.ndarray:
+def _table_position(stored: ir.Value, scale: float, exact_exponents: tuple[int, ...]) -> ir.Value:
     """Real values in units of 1 / (3 * 2**12), through a multiplier of 15 bits."""
     if (exponent := power_of_two(scale)) is not None and exponent in exact_exponents:
-        return stored * (3 << (12 + exponent))
+        return ir.convert(stored, np.int32) * (3 << (12 + exponent))
     multiplier, shift = min(scale * 3 * 2**12, 2**31), 0
     while multiplier <= (2**15 - 1) / 2 and shift <= 30:
         multiplier, shift = multiplier * 2, shift + 1
+    stored = ir.convert(stored, np.int32 if multiplier < 2**15 else np.int64)
     return (stored * int(multiplier) + (1 << shift >> 1)) >> shift
 
 
-def _upper_sigmoid(position: np.ndarray, fraction_bits: int, beyond: int) -> np.ndarray:
+def _upper_sigmoid(position: ir.Value, fraction_bits: int, beyond: int) -> ir.Value:
     """2**16 * logistic(position / 24), with `fraction_bits` in both, along lines between knots."""
     curve = 2**16 / (1 + np.exp(-np.arange(511) / 48))
     sag = curve[1::2] - (curve[:-1:2] + curve[2::2]) / 2
-    knots = np.append(np.rint(curve[:-1:2] + sag / 2), 2**16 - 1).astype(np.int64)
-    index, fraction = np.divmod(position, 1 << fraction_bits)
-    inside = np.minimum(index, 254)
-    line = (knots[inside] << fraction_bits) + fraction * np.diff(knots)[inside]
-    return np.where(index < 255, line, beyond)
+    knots = np.append(np.rint(curve[:-1:2] + sag / 2), 2**16 - 1).astype(np.uint16)
+    index, fraction = position >> fraction_bits, position & (1 << fraction_bits) - 1
+    table, inside = ir.constant(knots), ir.minimum(index, 254)
+    low, high = (ir.convert(ir.gather(table, i), index.dtype) for i in (inside, inside + 1))
+    return ir.select(index < 255, (low << fraction_bits) + fraction * (high - low), beyond)

@@ -39,7 +39,13 @@ def sigmoid(op: Operation, x: Operand) -> ir.Value:
     is_tanh = op.name == "TANH"
     if is_scaled(x) and x.dtype == np.int16 and tables.power_of_two(op.output.scale) == -15:
         function = tables.tanh_int16 if is_tanh else tables.logistic_int16
-        return tabulate(x, partial(function, scale=x.scale), op.output)
+        if op.follows_micro and op.output.dtype == np.int16:  # where a table is too large
+            return ir.convert(ir.clamp(function(x.value, x.scale), -(2**15), 2**15 - 1), np.int16)
+
+        def at(stored: np.ndarray) -> np.ndarray:
+            return np.asarray(ir.constant_value(function(ir.constant(stored), x.scale)))
+
+        return tabulate(x, at, op.output)
     return tables.apply(ir.tanh if is_tanh else ir.logistic, x, op.output)
 
 

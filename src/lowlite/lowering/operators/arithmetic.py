@@ -123,13 +123,13 @@ def extremum(op: Operation, x: Operand, y: Operand) -> ir.Value:
 @lowers("SQUARED_DIFFERENCE")
 def squared_difference(op: Operation, x: Operand, y: Operand) -> ir.Value:
     require_alike(x, y)
-    if not (is_scaled(x) and x.dtype.itemsize == 1):
+    if not (is_scaled(x) and (x.dtype.itemsize == 1 or op.follows_micro)):
         return on_real_values(lambda x, y: _power_of(x - y, 2), op.output, x, y)
-    unit = 2 * max(x.scale, y.scale)
-    scale = unit**2 / 2**14 / op.output.scale
+    unit, bits = 2 * max(x.scale, y.scale), 7 if x.dtype.itemsize == 1 else 0
+    scale = unit**2 / 4**bits / op.output.scale
     # LiteRT rounds each term to 7 fraction bits, which a fine output scale magnifies.
     if scale < 1 and (op.exact or scale > 2**-10):  # from 1 on, its kernel stops
-        difference = in_units(x, unit, 7) - in_units(y, unit, 7)
+        difference = in_units(x, unit, bits) - in_units(y, unit, bits)
         return rescale(difference * difference, scale, op.output, rounding="twice")
     return on_real_values(lambda x, y: _power_of(x - y, 2), op.output, x, y)
 

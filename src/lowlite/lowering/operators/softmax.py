@@ -18,7 +18,7 @@ def softmax(op: Operation, x: Operand) -> ir.Value:
     beta = op["beta"]
     ir.require(np.isfinite(beta), f"beta must be finite, not {beta}")
     if x.dtype == np.int16:  # LiteRT's only kernel is many steps from the true function
-        return _softmax_int16(x, beta)
+        return _softmax_int16(x, beta, np.float32 if op.follows_micro else np.float64)
     if op.exact and _has_8_bit_kernel(x, beta):
         return _softmax_8_bit(x, beta, op.output)
     return _in_floats(op, x, "softmax", beta)
@@ -102,11 +102,11 @@ def _log_softmax_8_bit(x: Operand) -> ir.Value:
     return ir.convert(ir.clamp(steps, limits.min, limits.max), x.dtype)
 
 
-def _softmax_int16(x: Operand, beta: float) -> ir.Value:
+def _softmax_int16(x: Operand, beta: float, precision: type) -> ir.Value:
     """Tables of exp on [-10, 0] and of 1 / (1 + x) on [0, 1], with results in units of 2**-15."""
 
     def look_up(function: Callable, ends: list[float], steps: ir.Value) -> ir.Value:
-        table = piecewise_linear(function, np.array(ends), 2**15)
+        table = piecewise_linear(function, np.array(ends, precision), 2**15)
         return ir.convert(ir.lookup(steps, table), np.int32)
 
     scale = x.scale * beta / (10 / 65535)

@@ -80,7 +80,7 @@ def reciprocal_square_root(op: Operation, x: Operand) -> ir.Value:
     """A negative quantized value is an error, and a quantized zero gives the highest output."""
     if not is_scaled(x):
         return tables.apply(lambda x: 1 / ir.sqrt(x), x, op.output)
-    if x.dtype.itemsize == 1:
+    if x.dtype.itemsize == 1 or op.follows_micro:
         return _unless_negative(x, tabulate(x, partial(_root_in_20_bits, x, op.output), op.output))
     _, highest = _real_limits(op.output)
     result = tables.apply(lambda x: ir.select(x > 0, 1 / ir.sqrt(x), highest), x, op.output)

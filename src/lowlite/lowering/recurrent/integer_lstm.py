@@ -13,7 +13,7 @@ from lowlite.errors import UnsupportedError
 from lowlite.lowering.numerics import q15, q31
 from lowlite.lowering.numerics.products import INT32, add_bias
 from lowlite.lowering.numerics.q15 import saturate, shift_right
-from lowlite.lowering.numerics.tables import power_of_two
+from lowlite.lowering.numerics.tables import logistic_int16, power_of_two, tanh_int16
 from lowlite.lowering.operation import Format, Operand, Operation
 from lowlite.lowering.recurrent.gate_tables import logistic_table, tanh_table
 from lowlite.lowering.recurrent.lstm_layout import GATE_NAMES, Gate, Layout
@@ -146,10 +146,26 @@ def full_cell(
         shown = _logistic(total(gates["output"], memory)) * _tanh(memory, 15 + exponent)
         return [_project(op, shown, layout, inner, hidden), ir.convert(memory, np.int16)]
 
+    def micro_step(fed: ir.Value, output: ir.Value, stored: ir.Value) -> list[ir.Value]:
+        """TFLite Micro has the LOGISTIC and TANH operators' curves, and rounds products twice."""
+        recurrent = product(output, hidden, [gate.recurrent_weights for gate in layout.gates])
+        totals = saturate(saturate(recurrent) + fed)
+        admit, keep, candidate, show = (layout.share(totals, gates[name]) for name in GATE_NAMES)
+        admit, keep, show = (logistic_int16(x, _GATE_SCALE) for x in (admit, keep, show))
+        added = _scaled(admit * tanh_int16(candidate, _GATE_SCALE), 2.0**-30 / cell.scale)
+        memory = saturate(saturate(_scaled(keep * _wide(stored), 2.0**-15)) + saturate(added))
+        memory = _clip(memory, op["cell_clip"], cell)
+        shown, scale = show * tanh_int16(memory, 2.0**exponent), 2.0**-30 / hidden.scale
+        output = ir.requantize(shown, scale, hidden.zero_point, np.int8, rounding="twice")
+        return [output, ir.convert(memory, np.int16)]
+
+    is_plain = len(gates) == 4 and not any(gate.norm or gate.peephole for gate in layout.gates)
+    follows_micro = op.follows_micro and is_plain and not layout.projection  # it has no other
     weights = [gate.input_weights[0] for gate in layout.gates]
     biases = [gate.bias.value for gate in layout.gates if not gate.norm]
     bias = ir.concatenate(biases, 0) if biases else None
-    return along_rows(x.value, lambda rows: saturate(product(rows, x, weights, bias))), step
+    feed = along_rows(x.value, lambda rows: saturate(product(rows, x, weights, bias)))
+    return feed, micro_step if follows_micro else step
 
 
 def basic_totals(joined: ir.Value, weights: Operand, bias: Operand) -> ir.Value:

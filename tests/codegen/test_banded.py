@@ -81,7 +81,9 @@ def test_depthwise_layers_around_tile_edges(cpu, rng):
 def test_other_formats(cpu, rng):
     layers = [layer(rng, (1, 3, 3, 3), 5, (2, 3), (0, 1), x) for x in FORMATS if x != "int8"]
     layers += [layer(rng, (1, 1, 1, 19), 4, format=x) for x in ("int16x8", "float32")]
-    layers += [layer(rng, (1, 3, 2, 4), 4, (2, 2), (1, 0), x, groups=4) for x in ("int16x8", "float32")]
+    layers += [
+        layer(rng, (1, 3, 2, 4), 4, (2, 2), (1, 0), x, groups=4) for x in ("int16x8", "float32")
+    ]
     check_layers(cpu, layers)
 
 
