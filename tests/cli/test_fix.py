@@ -33,7 +33,7 @@ def test_json(command, model):
 
 
 def test_nothing_to_fix_is_a_success(command, digits):
-    outcome = command("fix", digits, "--target", "armnn", "-o", "out.tflite")
+    outcome = command("fix", digits, "--target", "tflite-micro", "-o", "out.tflite")
     assert (outcome.status, outcome.out[:14]) == (0, "Nothing to fix")
     assert Path("out.tflite").read_bytes() == digits.read_bytes()
 
