@@ -102,10 +102,8 @@ def _signature(b, key, n, mask, local, embedders, recurrent):
         "ADD", [op("MUL", rows), op("GATHER", [weights(2, CONTEXT, WIDTH), positions], (n, WIDTH))]
     )
     if recurrent:
-        total = take("kv_cache_c_0", (1, 1, WIDTH))
-        outputs["kv_cache_c_0"] = op(
-            "ADD", [total, op("SUM", [x, [1]], total.shape, keep_dims=True)], total.shape
-        )
+        total = take("kv_cache_c_0", (CONTEXT, WIDTH))  # the size of a KV cache, to mislead
+        outputs["kv_cache_c_0"] = op("ADD", [total, op("SUM", [x, [1]], (1, WIDTH))], total.shape)
     if local:
         keys = (in_ring if local == "ring" else cached)("kv_cache_k_1", dense(x, 3))
         x = attend(x, 4, keys, take("local_mask", (1, 1, n, keys.shape[1]), mask))
@@ -118,7 +116,8 @@ def _signature(b, key, n, mask, local, embedders, recurrent):
         )
     x = attend(x, 5, cached("kv_cache_k_0", dense(x, 6)), visible)
     if key == "decode":
-        x = op("ADD", [x, op("SIN", [outputs["kv_cache_c_0"]])]) if recurrent else x
+        if recurrent:
+            x = op("ADD", [x, op("SIN", [op("GATHER", [outputs["kv_cache_c_0"], [[0]]])])])
         outputs["logits"] = dense(x, 7, VOCABULARY)
     b.signature(key, inputs, outputs)
     return list(outputs.values())

@@ -7,7 +7,6 @@ from decoders import (
     END,
     PIECES,
     START,
-    hugging_face_tokenizer,
     sentencepiece_tokenizer,
     write_bundle,
 )
@@ -33,7 +32,7 @@ AFFIXES = {
 def text(tmp_path):
     def make(**options):
         bundle = Bundle(write_bundle(tmp_path / "m.litertlm", **options))
-        return Text(bundle, load_tokenizer("m", *bundle.tokenizer()))
+        return Text(bundle, load_tokenizer(bundle.tokenizer()))
 
     return make
 
@@ -76,7 +75,6 @@ def test_a_stop_text_is_held_back(text, written, pieces):
 
 def test_without_stop_tokens_the_special_ones_stop(text):
     assert text(stop_tokens=[]).stop_ids == [START, END]
-    assert load_tokenizer("m", "hugging_face", hugging_face_tokenizer()).start == []
 
 
 @pytest.mark.parametrize(

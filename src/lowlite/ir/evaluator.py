@@ -120,6 +120,14 @@ def _apply(node: Node, operands: list[Array], sizes: Sizes) -> Sequence[Array]:
         return [np.asarray(RULES[node.primitive](*operands, **attributes), result.dtype)]
 
 
+def _reshape(x: Array, shape: Sequence[int]) -> Array:
+    """Packing moves weights in groups of a few bytes. NumPy is much quicker with each as a word."""
+    group = x.itemsize * x.shape[-1] if x.ndim > 1 and x.strides[-1] == x.itemsize else 0
+    if group in (2, 4, 8) and x.itemsize < group and x.dtype.kind in "iu" and x.size > 2**12:
+        x = np.ascontiguousarray(x.view(f"u{group}")).view(x.dtype)
+    return x.reshape(shape)
+
+
 def _in_float64(function: Callable[..., Array]) -> Callable[..., Array]:
     """Computed wide and rounded once, so that it can judge the native approximations."""
     return lambda *operands: function(*(x.astype(np.float64) for x in operands))
@@ -364,7 +372,7 @@ RULES: dict[str, Callable[..., Any]] = {
     "convert": _convert,
     "requantize": _requantize,
     "lookup": lambda x, table: table[x.astype(np.int32) - np.iinfo(x.dtype).min],
-    "reshape": lambda x, shape: x.reshape(shape),
+    "reshape": _reshape,
     "bitcast": _bitcast,
     "transpose": lambda x, order: x.transpose(order),
     "broadcast": np.broadcast_to,

@@ -10,17 +10,19 @@ import hashlib
 import os
 import threading
 import zlib
-from collections.abc import Callable, Iterable, MutableMapping
+from collections.abc import Callable, Iterable, Iterator, MutableMapping
 from contextlib import suppress
 from functools import cache
 from itertools import chain
 from typing import Any, TypeVar
 
+import numpy as np
+
 from lowlite.jit.records import array_bytes, decode, encode
 from lowlite.runtime.weights import Scattered
 from lowlite.system.cpu import cpu_identity
 from lowlite.system.forks import delaying_forks
-from lowlite.system.pages import map_file
+from lowlite.system.pages import evict_pages, map_file
 from lowlite.system.trust import is_private
 from lowlite.version import __version__
 
@@ -30,6 +32,7 @@ MAX_MEMORY_BYTES = 2**28
 _Entry = TypeVar("_Entry")
 
 _CHECKSUM_BYTES = 4
+_CHECKED_AT_ONCE, _MOST_RESIDENT = 2**23, 2**26
 # No cached code comes from these packages, so a start need not read them.
 _NOT_COMPILING = ("cli", "delegates", "export", "rewrite", "tools")
 _LEAST_CHARGE = 2**16  # for each entry, which bounds their number too
@@ -133,7 +136,9 @@ class DiskCache:
                 content = map_file(file)
         except (OSError, ValueError):
             return None
-        if content[-_CHECKSUM_BYTES:] != _checksum(key, [content[:-_CHECKSUM_BYTES]]):
+        if content[-_CHECKSUM_BYTES:] != _checksum(
+            key, _passing_through(content[:-_CHECKSUM_BYTES])
+        ):
             return None
         with suppress(OSError):
             os.utime(path)
@@ -179,6 +184,15 @@ def _gathered(item: Any) -> Any:
 
 def _size_of(entry: object) -> int:
     return array_bytes(entry) + 2**12
+
+
+def _passing_through(mapping: memoryview) -> Iterator[np.ndarray]:
+    """A large entry leaves memory as it is read. A run may need little of an embedding table."""
+    content = np.frombuffer(mapping, np.uint8)
+    for start in range(0, content.size, _CHECKED_AT_ONCE):
+        yield (piece := content[start : start + _CHECKED_AT_ONCE])
+        if content.size > _MOST_RESIDENT:
+            evict_pages(piece.ctypes.data, piece.size)
 
 
 def _checksum(key: str, pieces: Iterable[Any]) -> bytes:

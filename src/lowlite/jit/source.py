@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, BinaryIO
 from lowlite.errors import InputError
 from lowlite.system import IS_POSIX
 from lowlite.system.forks import delaying_forks
-from lowlite.system.pages import read_at
+from lowlite.system.pages import read_at, trim_heap
 
 if TYPE_CHECKING:
     from lowlite.model import Model, ModelSource
@@ -87,6 +87,7 @@ class Source:
         if self._file and self._content:
             self._content = self._model = None
             gc.collect()
+            trim_heap()
 
     @property
     def model(self) -> Model:

@@ -50,6 +50,9 @@ if sys.platform == "win32":
     def protect_pages(address: int, size: int) -> bool:
         return False
 
+    def evict_pages(address: int, size: int) -> None:
+        pass
+
 else:
     _library = c_library()
     _mmap = ctypes.CFUNCTYPE(
@@ -95,12 +98,22 @@ else:
         """Make any access end the process. False if the system refuses."""
         return not _mprotect(address, size, 0)
 
+    def evict_pages(address: int, size: int) -> None:
+        """Of a mapped file only. They stop counting as this process's until it reads them again."""
+        _library.madvise(c_void_p(address), c_size_t(size), mmap.MADV_DONTNEED)
+
 
 def blank_pages(size: int) -> mmap.mmap:
     """Zeros that take no memory until they are written, and that a fork does not share."""
     if sys.platform == "win32":
         return mmap.mmap(-1, size)
     return mmap.mmap(-1, size, access=mmap.ACCESS_COPY)
+
+
+def trim_heap() -> None:
+    """glibc keeps the memory of freed arrays, unless it is told to hand that back."""
+    if trim := getattr(c_library(), "malloc_trim", None):
+        trim(0)
 
 
 def peak_memory() -> int | None:

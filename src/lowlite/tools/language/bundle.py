@@ -77,6 +77,12 @@ class Section(NamedTuple):
         return self.kind in _SUPPORTED
 
 
+class TokenizerFile(NamedTuple):
+    name: str  # of the file, or of the bundle that holds it
+    kind: str
+    content: bytes
+
+
 class CachingSource(Source):
     """A model that keeps its KV cache in variables. Only a compile has to rewrite it."""
 
@@ -130,13 +136,15 @@ class Bundle:
         """Just as the file has it."""
         return Source(self.path, self._model_span(DECODER)).parsed()
 
-    def tokenizer(self) -> tuple[str, bytes] | None:
-        """Its kind, and the content of its own file."""
+    def tokenizer(self) -> TokenizerFile | None:
         if self.span(HUGGING_FACE):
             with parsing(self.path, "tokenizer"):
                 packed = self._read(HUGGING_FACE)[8:]  # after the unpacked size
-                return HUGGING_FACE, zlib.decompressobj().decompress(packed, MAX_TOKENIZER_BYTES)
-        return (SENTENCEPIECE, self._read(SENTENCEPIECE)) if self.span(SENTENCEPIECE) else None
+                content = zlib.decompressobj().decompress(packed, MAX_TOKENIZER_BYTES)
+            return TokenizerFile(self.path, HUGGING_FACE, content)
+        if self.span(SENTENCEPIECE):
+            return TokenizerFile(self.path, SENTENCEPIECE, self._read(SENTENCEPIECE))
+        return None
 
     def _model_span(self, kind: str) -> range | None:
         if (span := self.span(kind)) is None and (self.sections or kind != DECODER):

@@ -47,7 +47,9 @@ class Decoder:
         self.context = min(room, stated) if stated > 0 else room
         self.vocabulary = decode.logits().size
         # A ring buffer or a recurrent state cannot forget a token, so it must see no padding.
-        self._recurrent = [array for array in cache if room not in array.shape]
+        # One that happens to have an axis of the context's length has fewer axes than the keys.
+        rank = max(array.ndim for array in cache)
+        self._recurrent = [x for x in cache if room not in x.shape or x.ndim < rank]
         self._can_rewind = not self._recurrent and decode.width("local_mask") in (0, room)
 
     def _require_agreement(self, signatures: list[Signature]) -> None:

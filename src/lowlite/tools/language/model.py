@@ -34,10 +34,7 @@ class LanguageModel:
     ) -> None:
         require_number("threads", threads, Integral, 1)
         bundle = self._bundle = Bundle(model)
-        if tokenizer is not None:
-            self._tokenizer = tokenizer_file(tokenizer)
-        else:
-            self._tokenizer = (own := bundle.tokenizer()) and (bundle.path, *own)
+        self._tokenizer = bundle.tokenizer() if tokenizer is None else tokenizer_file(tokenizer)
         self._decoder = Decoder(bundle, threads or core_count(), compiled)
         suppressed = bundle.metadata.suppress_tokens.ids
         self._suppressed = [n for n in suppressed if 0 <= n < self._decoder.vocabulary]
@@ -55,7 +52,7 @@ class LanguageModel:
                 f"{self._bundle.path} has no tokenizer. Name a tokenizer.json or a SentencePiece "
                 "model with --tokenizer, or as `tokenizer` in Python."
             )
-        return Text(self._bundle, load_tokenizer(*self._tokenizer))
+        return Text(self._bundle, load_tokenizer(self._tokenizer))
 
     def generate(
         self,

@@ -43,8 +43,8 @@ def _rendered(template: str, variables: dict[str, Any], most: int) -> str:
     def refuse(message: str) -> NoReturn:
         raise ValueError(message)
 
-    def to_json(value: object, **options: Any) -> str:
-        return json.dumps(value, **{"ensure_ascii": False} | options)
+    def to_json(value: object, ensure_ascii: bool = False, **options: Any) -> str:
+        return json.dumps(value, ensure_ascii=ensure_ascii, **options)
 
     environment = ImmutableSandboxedEnvironment(
         trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]

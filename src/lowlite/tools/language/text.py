@@ -37,9 +37,10 @@ def _is_message(x: object) -> bool:
 class Text:
     def __init__(self, bundle: Bundle, tokenizer: Tokenizer) -> None:
         self._path, self._metadata, self._tokenizer = bundle.path, bundle.metadata, tokenizer
+        has_metadata = bundle.span("metadata") is not None
         with parsing(bundle.path, "start and stop tokens"):
             stops = [self._ids(token) for token in self._metadata.stop_tokens]
-            self._start = self._ids(self._metadata.start_token) if stops else tokenizer.start
+            self._start = self._ids(self._metadata.start_token) if has_metadata else tokenizer.start
             self.stop_ids = [ids[0] for ids in stops if len(ids) == 1] if stops else tokenizer.ends
             texts = {tokenizer.spell(ids) for ids in stops} - {""}
             self._names = {

@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 
 from lowlite.errors import InputError
-from lowlite.tools.language.bundle import HUGGING_FACE, SENTENCEPIECE, Path, parsing
+from lowlite.tools.language.bundle import HUGGING_FACE, SENTENCEPIECE, Path, TokenizerFile, parsing
 
 
 class _HuggingFace:
@@ -46,7 +46,7 @@ class _SentencePiece:
         self.start, self.ends = ([n] * (n >= 0) for n in (library.bos_id(), library.eos_id()))
 
     def encode(self, text: str) -> list[int]:
-        ids = []
+        ids: list[int] = []
         for part in self._pattern.split(text):
             ids += [self._controls[part]] if part in self._controls else self._library.encode(part)
         return ids
@@ -65,13 +65,13 @@ class _SentencePiece:
 Tokenizer = _HuggingFace | _SentencePiece
 
 
-def load_tokenizer(name: str, kind: str, content: bytes) -> Tokenizer:
-    with parsing(name, "tokenizer"):
-        return _HuggingFace(content) if kind == HUGGING_FACE else _SentencePiece(content)
+def load_tokenizer(file: TokenizerFile) -> Tokenizer:
+    with parsing(file.name, "tokenizer"):
+        return (_HuggingFace if file.kind == HUGGING_FACE else _SentencePiece)(file.content)
 
 
-def tokenizer_file(path: Path) -> tuple[str, str, bytes]:
-    """The arguments of `load_tokenizer`, for a `tokenizer.json` or a `tokenizer.model`."""
+def tokenizer_file(path: Path) -> TokenizerFile:
+    """A `tokenizer.json` or a `tokenizer.model`."""
     if not isinstance(path, str | os.PathLike) or not os.path.isfile(path):
         raise InputError(f"The tokenizer {path} is not a file.")
     try:
@@ -80,4 +80,4 @@ def tokenizer_file(path: Path) -> tuple[str, str, bytes]:
     except OSError as error:
         raise InputError(f"Cannot open {os.fspath(path)}: {error.strerror}.") from None
     is_json = content.lstrip().startswith(b"{")
-    return os.fspath(path), HUGGING_FACE if is_json else SENTENCEPIECE, content
+    return TokenizerFile(os.fspath(path), HUGGING_FACE if is_json else SENTENCEPIECE, content)
