@@ -16,6 +16,7 @@ from support import assert_close, invoke, litert, litert_interpreter, random_inp
 
 import lowlite
 from lowlite import Interpreter
+from lowlite.compiler.select import winograd
 from lowlite.jit import loader, misfits, precompiled
 from lowlite.jit.compiled_file import read_index
 from lowlite.system.features import X86_64, cpu_features
@@ -110,6 +111,18 @@ def test_sizes_that_vary(build, remove_llvmlite, rng):
     with pytest.raises(lowlite.Error, match="--shape x=5000,4"):
         invoke(it, [noise(rng, 5000, 4)])
     assert_runs(it, noise(rng, 3, 4))
+
+
+def test_threads_share_a_kernel_whose_only_loop_is_open(build, monkeypatch, rng):
+    monkeypatch.setattr(winograd, "choose_patch", lambda *_: 2)
+    monkeypatch.setattr(winograd, "is_worth_fusing", lambda *_: True)
+    monkeypatch.setattr(loader, "usable_threads", lambda wanted: wanted)
+    b, weights = lowlite.Builder(), noise(rng, 16, 3, 3, 16) / 12
+    x = b.input((1, 24, 24, 16), name="x")
+    y = b.op("CONV_2D", [x, weights, noise(rng, 16)], b.tensor((1, 24, 24, 16)))
+    build(b.build(y), "--max-shape", "x=3,24,24,16")
+    it = Interpreter("model.tflite", compiled=FILE, num_threads=2)
+    assert_runs(it, noise(rng, 3, 24, 24, 16))
 
 
 def test_sizes_that_depend_on_data(build, remove_llvmlite, rng):

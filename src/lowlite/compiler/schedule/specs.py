@@ -13,7 +13,7 @@ from lowlite.compiler.schedule.fills import FillSpec, as_fill
 from lowlite.compiler.schedule.kernel import Kernel
 from lowlite.compiler.schedule.memref import MemRef
 from lowlite.compiler.schedule.nests import NESTS, Nest
-from lowlite.compiler.schedule.trips import opened
+from lowlite.compiler.schedule.trips import Counts, opened
 from lowlite.compiler.schedule.vectorizing import vector_nests
 from lowlite.ir import Dimension, Node, ceiling_divide
 from lowlite.machines.description import Machine
@@ -73,13 +73,13 @@ def call_for(kernel: Kernel, machine: Machine, threads: bool) -> Call:
     else:
         splits = tuple(kernel.last_open_axis(kernel.written(x)) for x in kernel.stores)
         spec = _vectorized(dataflow, machine, is_shared, splits)
-    pieces = min(ceiling_divide(cycles, PIECE_CYCLES), MOST_PIECES) if is_shared else 0
-    if not (kernel.needed or kernel.inner):
-        return Call(spec, arguments, kernel, pieces)
-    open_nests, counts = opened(kernel, spec.nests)
-    spec = replace(
-        spec, nests=open_nests, counts=tuple((name, n.most) for name, n in counts.items())
-    )
+    counts: Counts = {}
+    if kernel.needed or kernel.inner:
+        open_nests, counts = opened(kernel, spec.nests)
+        most = tuple((name, n.most) for name, n in counts.items())
+        spec = replace(spec, nests=open_nests, counts=most)
+    # By the spec, which decides the code's parameters: a kernel may have no loop to divide.
+    pieces = min(ceiling_divide(cycles, PIECE_CYCLES), MOST_PIECES) if spec.is_shared else 0
     return Call(spec, arguments, kernel, pieces, tuple(n.value for n in counts.values()))
 
 

@@ -86,7 +86,8 @@ def _shared_anew(nested: list[Loop], kernel: Kernel) -> tuple[Loop, ...]:
     """An open loop may be too short to divide among threads, whatever its capacity."""
     if not any(loop.is_shared and loop.count for loop in nested):
         return tuple(nested)
-    candidates = nested[:-1] if kernel.anchor else nested  # an anchor's last is part of its tile
+    # An anchor's last loop is part of its tile, unless it is the only one.
+    candidates = nested[:-1] if kernel.anchor and len(nested) > 1 else nested
     expected = {x.over: max(x.trips // USUAL_FILL, 2) if x.count else x.trips for x in candidates}
     shared = {loop.over for loop in loops(expected, is_shared=True) if loop.is_shared}
     return tuple(replace(loop, is_shared=loop.over in shared) for loop in nested)
