@@ -23,6 +23,28 @@ def test_the_report(command):
     ]
 
 
+def _negation(shape):
+    b = lowlite.Builder()
+    return b.build(b.op("NEG", [b.input(shape, name="input")], b.tensor(shape)))
+
+
+def test_a_shape_is_for_the_inputs_of_its_name_that_it_fits_best(command):
+    for name, shape in {"wide": (1, 9), "narrow": (1, 4), "cube": (1, 4, 4)}.items():
+        _negation(shape).save(name)
+    flags = ["--shape", "input=2,4", "--shape", "input=3,4,4", "--max-shape", "input=1,9"]
+    report = command("compile", "wide", "narrow", "cube", *flags, "-o", "app", "--json").json
+    shapes = [[x["shapes"][0] for x in model["programs"]] for model in report["models"]]
+    assert shapes == [[[1, 9]], [[1, 4], [2, 4]], [[1, 4, 4], [3, 4, 4]]]
+
+
+def test_a_bound_that_the_model_cannot_run_is_refused(command):
+    b = lowlite.Builder()
+    x = b.input((1, 4), name="x")
+    b.build(b.op("RESHAPE", [x, [2, 2]], b.tensor((2, 2)))).save("model.tflite")
+    outcome = command("compile", "model.tflite", "--max-shape", "x=8,4", "-o", "app")
+    assert outcome.refuses("[8, 4]", "RESHAPE")
+
+
 def test_run_needs_no_compiler_even_for_a_raw_detector(command, cache, digits, monkeypatch):
     exported(raw_detector((1, 14, 126)), 10).save("raw.tflite")
     runs = [("run", x, digits.with_name("digit.png"), "--json") for x in (digits, "raw.tflite")]
@@ -65,6 +87,7 @@ def test_a_signature_that_cannot_be_compiled_is_left_out(command, monkeypatch):
         (["--shape", "x=1,5"], "FULLY_CONNECTED"),
         (["--shape", "x=99999999999,4"], "too large"),
         (["--max-shape", "x=1,4,9"], "--max-shape"),
+        (["--max-shape", "x=0,4"], "above 0"),
         (["-o", "dense.tflite"], "would overwrite"),
     ],
 )
