@@ -120,9 +120,9 @@ def test_threads_share_a_kernel_whose_only_loop_is_open(build, monkeypatch, rng)
     b, weights = lowlite.Builder(), noise(rng, 16, 3, 3, 16) / 12
     x = b.input((1, 24, 24, 16), name="x")
     y = b.op("CONV_2D", [x, weights, noise(rng, 16)], b.tensor((1, 24, 24, 16)))
-    build(b.build(y), "--max-shape", "x=3,24,24,16")
+    build(b.build(y), "--max-shape", "x=1,40,24,16")
     it = Interpreter("model.tflite", compiled=FILE, num_threads=2)
-    assert_runs(it, noise(rng, 3, 24, 24, 16))
+    assert_runs(it, noise(rng, 1, 33, 24, 16))
 
 
 def test_sizes_that_depend_on_data(build, remove_llvmlite, rng):
