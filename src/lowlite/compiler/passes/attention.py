@@ -15,6 +15,7 @@ from lowlite.compiler.passes.attention_pattern import (
 )
 from lowlite.compiler.schedule.fusion import beneath_reshape
 from lowlite.compiler.select.primitives import LogitStep, attention, materialized
+from lowlite.compiler.sizes.markers import neutral_tail
 from lowlite.ir import Node, Program, Trait, Value
 from lowlite.machines.description import FLOAT_DOT, Machine
 
@@ -41,9 +42,8 @@ def _attention(mixing: Node, softmax: Softmax, machine: Machine) -> Value | None
         return None
     heads = logits.scores.shape[:-2]
     dense_values = _by_head(materialized(_swapped(values)), batch)
-    if values.node.primitive == "neutral_tail":
-        length = values.node.operands[1]
-        dense_values = values.node.replace([dense_values, length], axis=1).result
+    if softmax.length:
+        dense_values = neutral_tail(dense_values, softmax.length, axis=1)
     mixed = attention(
         _by_head(materialized(_swapped(queries)), heads),
         _by_head(_dense(keys), heads),
