@@ -202,8 +202,13 @@ def test_a_misfit_is_told_once_and_compiled_or_else_refused(
         invoke(Interpreter("model.tflite", compiled=FILE, **options), [x])
 
 
-def test_an_exact_file_is_exact_for_the_shapes_that_it_lacks_too(build, digits, rng):  # noqa: F811
+@pytest.mark.parametrize("lacked", ["shape", "cpu", "version"])
+def test_an_exact_file_is_exact_for_what_it_lacks_too(build, digits, rng, monkeypatch, lacked):  # noqa: F811
     build(digits, "--exact")
+    if lacked == "cpu":
+        monkeypatch.setattr(precompiled, "cpu_features", frozenset)
+    if lacked == "version":
+        monkeypatch.setattr(precompiled, "__version__", "99")
     run = lowlite.compile("model.tflite", compiled=FILE)
     images = rng.integers(-128, 128, (300, 8, 8, 1), np.int8)
     assert_close([run(images)], litert(digits, [images]))

@@ -2,7 +2,8 @@
 
 It is a fixed header, an index in JSON, and then the sections that the index lists, end to end. The
 header has the index's length and checksum, and the index has each section's. Every release must
-keep the header and the index's "version", so that it can tell another's file from a damaged one.
+keep that much, to tell another's file from a damaged one. It must also keep the index's "version",
+"exact" and the keys of its "models", which count even where the file does not fit.
 """
 
 import json

@@ -66,8 +66,8 @@ class Loader:
         self.source, self.threads, self.timer = source, threads, timer
         with delaying_forks(may_log=False):
             self.guard, size = guard_mode(), usable_threads(threads)
-        file = self.precompiled = _precompiled(compiled, source, exact, size > 1)
-        self.exact: bool = file.is_exact if file else exact  # so that all shapes round alike
+        file, self.exact = _precompiled(compiled, source, exact, size > 1)
+        self.precompiled = file
         self._stored = None if file else _Store(source, self.guard)
         self.team: Team | None = None
         if size > 1:
@@ -109,13 +109,15 @@ class Loader:
         return Code(artifact, packs) if len(packs) == len(artifact.packs) else None
 
 
-def _precompiled(path: str, source: Source, exact: bool, is_shared: bool) -> Precompiled | None:
+def _precompiled(
+    path: str, source: Source, exact: bool, is_shared: bool
+) -> tuple[Precompiled | None, bool]:
     if not path:
-        return None
+        return None, exact
     with delaying_forks(may_log=False):
-        from lowlite.jit.precompiled import Precompiled
+        from lowlite.jit.precompiled import load
 
-    return Precompiled.find(path, source, exact, is_shared)
+    return load(path, source, exact, is_shared)
 
 
 def _build_team() -> tuple[bytes, bytes]:

@@ -89,40 +89,43 @@ class _MisfitError(Exception):
     """Its arguments are what the file lacks, and how to build one that does not."""
 
 
+def load(
+    path: str, source: Source, exact: bool, is_shared: bool
+) -> tuple["Precompiled | None", bool]:
+    """The model's code, or None if lowlite has to compile it; and whether it runs in exact mode.
+
+    An exact file asks for that even where it does not fit, so that all machines round alike.
+    """
+    try:
+        with open(path, "rb") as file:
+            index = read_index(file)
+            exact = exact or (index["exact"] and source.digest.hex() in index["models"])
+            try:
+                return Precompiled(file, index, source, exact, is_shared), exact
+            except _MisfitError as error:
+                read_sections(file, index, ())  # damage is the first thing to know of
+                misfit = error.args
+    except OSError as error:
+        raise InputError(f"Cannot read the compiled file {path}: {error.strerror}.") from None
+    misfits.report(path, source, *misfit)
+    return None, exact
+
+
 class Precompiled:
     """One model's part of a file, for this CPU, and for one thread or to be shared by several."""
 
-    @staticmethod
-    def find(path: str, source: Source, exact: bool, is_shared: bool) -> "Precompiled | None":
-        """None if the file does not fit, and lowlite can compile instead."""
-        try:
-            with open(path, "rb") as file:
-                return Precompiled(file, source, exact, is_shared)
-        except OSError as error:
-            raise InputError(f"Cannot read the compiled file {path}: {error.strerror}.") from None
-        except _MisfitError as error:
-            misfit = error.args
-        misfits.report(path, source, *misfit)
-        return None
-
-    def __init__(self, file: BinaryIO, source: Source, exact: bool, is_shared: bool) -> None:
-        self._name, self._source, index = file.name, source, read_index(file)
-        self.path = os.path.abspath(file.name)
-        if index["version"] != __version__:
-            versions = f"lowlite {index['version']}, and this is {__version__}"
-            raise _MisfitError(f"was built by {versions}", "this version")
-        try:
-            contents, code, weights = _sections_for(index, source, exact)
-        except _MisfitError:
-            read_sections(file, index, ())  # damage is the first thing to know of
-            raise
+    def __init__(
+        self, file: BinaryIO, index: Index, source: Source, exact: bool, is_shared: bool
+    ) -> None:
+        self.path, self._name = os.path.abspath(file.name), file.name
+        self._source, self._is_shared = source, is_shared
+        contents, code, weights = _sections_for(index, source, exact)
         pack = _IN_USE.get(weights)
         sections = read_sections(file, index, [contents, code] + ([] if pack else [weights]))
         self._pack = _IN_USE[weights] = pack or Pack(sections[weights])
         self._contents: Contents = decode(sections[contents].data.toreadonly(), _RECORDS)
         self._code: CpuCode = decode(sections[code].data.toreadonly(), _RECORDS)
         self._system = self._code.windows if sys.platform == "win32" else self._code.posix
-        self.is_exact, self._is_shared = index["exact"], is_shared
         self._mapped: dict[str, Code] = {}
 
     @property
@@ -183,7 +186,10 @@ class Precompiled:
 
 
 def _sections_for(index: Index, source: Source, exact: bool) -> tuple[str, str, str]:
-    """Exact code is right for every caller, so only the other kind can be a misfit."""
+    """The names of the model's contents, code and weights."""
+    if index["version"] != __version__:
+        versions = f"lowlite {index['version']}, and this is {__version__}"
+        raise _MisfitError(f"was built by {versions}", "this version")
     if index["runtime"] != release()["runtime"]:
         raise _MisfitError(f"was built by another revision of lowlite {__version__}", "this one")
     features, cpus = _usable_features(), index["cpus"]
