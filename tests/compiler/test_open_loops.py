@@ -6,9 +6,11 @@ from machines import Native
 from symbolic_programs import FLOAT, LIMITS, STEPS, random_program, run_padded
 
 from lowlite import ir
+from lowlite.compiler.schedule.planner import schedule_program
 from lowlite.compiler.schedule.steps import While, calls_in
 from lowlite.compiler.sizes.padder import pad_to_capacity
 from lowlite.ir.dimensions import as_symbol, substitute
+from lowlite.machines.instruction_sets import AVX2
 
 
 def compiled(program, **options):
@@ -85,6 +87,24 @@ def test_convolutions_of_any_batch_and_image(channels, taps, stride, groups, kin
     assert kind in {kernel.kind for kernel in native.kernels}
     for sizes in [(3, 22, 31), (1, 1, 1), *rng.integers(1, (4, 23, 32), (8, 3)).tolist()]:
         assert_right(program, run, rng, *sizes)
+
+
+def _large_convolution(x):
+    weights = ir.constant(np.ones((32, 3, 3, 32), np.float32))
+    geometry = {"strides": (1, 1), "dilations": (1, 1), "padding": ((1, 1), (1, 1))}
+    return ir.convolution(x, weights, dtype=FLOAT, **geometry)
+
+
+@pytest.mark.parametrize(
+    ("kind", "function", "rest"),
+    [("attention", lambda x: attention(x, x, x), [32]), ("winograd", _large_convolution, [64, 32])],
+)
+def test_threads_divide_the_open_tiles_of_one_head_or_image(kind, function, rest):
+    program = ir.trace(function, [ir.Type(FLOAT, (1, ir.symbol("t", 1, 1024), *rest))])
+    padded = pad_to_capacity(program, lambda size: 1024).program
+    calls = calls_in(schedule_program(padded, AVX2, threads=True).steps)
+    ((nest,),) = [call.spec.nests for call in calls if call.kernel.kind == kind]
+    assert [loop.over for loop in nest.loops if loop.is_shared] == ["tiles"]
 
 
 def test_the_padding_is_not_computed(rng):

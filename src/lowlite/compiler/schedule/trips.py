@@ -78,16 +78,17 @@ def opened(kernel: Kernel, nests: tuple[Nest, ...]) -> tuple[tuple[Nest, ...], C
                 loop = replace(loop, count=f"{loop.over} {number}")
                 counts[loop.count] = Count(trips[loop.over], loop.trips)
             each.append(loop)
-        result.append(replace(nest, loops=_shared_anew(each, kernel)))
+        result.append(replace(nest, loops=_shared_anew(each, nest)))
     return tuple(result), counts
 
 
-def _shared_anew(nested: list[Loop], kernel: Kernel) -> tuple[Loop, ...]:
+def _shared_anew(nested: list[Loop], nest: Nest) -> tuple[Loop, ...]:
     """An open loop may be too short to divide among threads, whatever its capacity."""
     if not any(loop.is_shared and loop.count for loop in nested):
         return tuple(nested)
-    # An anchor's last loop is part of its tile, unless it is the only one.
-    candidates = nested[:-1] if kernel.anchor and len(nested) > 1 else nested
+    # Any other nest ends in a loop over channels, which is part of its tile.
+    is_all_outer = isinstance(nest, VectorNest | AttentionNest | FusedPatchNest)
+    candidates = nested if is_all_outer else nested[:-1]
     expected = {x.over: max(x.trips // USUAL_FILL, 2) if x.count else x.trips for x in candidates}
     shared = {loop.over for loop in loops(expected, is_shared=True) if loop.is_shared}
     return tuple(replace(loop, is_shared=loop.over in shared) for loop in nested)
