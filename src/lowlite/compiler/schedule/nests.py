@@ -13,7 +13,8 @@ from lowlite.machines.description import Machine
 
 Size = TypeVar("Size", int, Dimension)
 
-FAIR_TRIPS = 14  # enough to divide about evenly among a few threads
+# Four threads take ceil(n / 4) rounds for n trips. From this n on, they are at least 85% busy.
+FAIR_TRIPS = 14
 ATTENTION_CHUNK = 64
 
 
