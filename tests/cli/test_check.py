@@ -92,8 +92,22 @@ def test_a_failure_takes_the_place_of_the_share(command):
     assert ["gpu", "fails"] in rows and ["xnnpack", "100%"] in rows
 
 
-def test_fix_is_not_offered_for_a_model_that_needs_quantizing(command):
-    shown = command("check", layers(lambda b, x: x), "--target", "hexagon").out
+def test_without_a_fallback_fix_says_whether_the_model_will_run(command):
+    def clamp_and(op):
+        def between(b, x):
+            x = b.op("RELU_N1_TO_1", [x], b.tensor((1, 4)))
+            return b.op(op, [x], b.tensor((1, 4)))
+
+        return command("check", layers(between), "--target", "tflite-micro").out
+
+    assert "should make the model run." in clamp_and("ABS")
+    assert "from 2 to 1, but the model will still not run." in clamp_and("SIGN")
+
+
+@pytest.mark.parametrize("target", ["hexagon", "ethos-u55"])
+def test_fix_is_not_offered_for_a_model_that_needs_quantizing(command, target):
+    model = layers(lambda b, x: b.op("HARD_SWISH", [x], b.tensor((1, 4))))
+    shown = command("check", model, "--target", target).out
     assert "This is a float model" in shown and "lowlite fix" not in shown
 
 
@@ -122,7 +136,7 @@ def test_strict(command):
     assert command(*strict, "--min-nodes", 2).status == 1
     outcome = command("check", "warned.tflite", "--target", "npu.py", "--strict")
     assert outcome.status == 1
-    assert outcome.out.startswith("npu takes 100% of the nodes")
+    assert outcome.out.startswith("npu takes 100% of the nodes, but its results may be wrong")
     assert (
         "will fail or give wrong results if delegated:\n- On npu, zero comes out negative"
         in outcome.out

@@ -17,7 +17,7 @@ def model():
 
 def test_report(command, model):
     shown = command("fix", model, "--target", "xnnpack", "-o", "out.tflite").out
-    for part in ("one RESHAPE", "1 node at 0; exact", "\\x1b[31mangle", "1 ATAN2", "Express ATAN2"):
+    for part in ("one RESHAPE", "1 node at 0; exact", "\\x1b[31mangle", "1 ATAN2", "Build ATAN2"):
         assert part in shown
     assert lowlite.load("out.tflite").graphs[0].operators[0].op == "RESHAPE"
 

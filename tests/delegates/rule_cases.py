@@ -113,6 +113,6 @@ def rules_never_broken(target, models):
         node = GraphView(model, 0, target).nodes[0]
         causes = [finding.cause for finding in (*node.refusals, *node.remarks)]
         for rule in (*target.general_rules, *target.operators.get(node.name, ())):
-            if rule.cause(target.title) in causes:
+            if rule.cause(target) in causes:
                 missing.discard(rule.text)
     return missing

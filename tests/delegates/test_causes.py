@@ -91,7 +91,7 @@ def test_rules_that_refuse_the_same_nodes_are_one_cause():
     target = npu()
     target.takes("SOFTMAX", rank(1), option("beta", 2))
     [cause] = lowlite.check(chain(FC, "SOFTMAX"), target).causes
-    assert "rank at most 1" in cause.text and "beta to be 2" in cause.text
+    assert cause.text == ("npu needs inputs and outputs of rank at most 1, and needs beta to be 2")
 
 
 def test_computed_shapes_are_one_cause():
@@ -106,6 +106,48 @@ def test_computed_shapes_are_one_cause():
         [cause] = lowlite.check(model, target).causes
         assert {0, 1, 2, 3} <= set(cause.nodes) and "--shape" in cause.advice
     assert lowlite.check(model, "gpu").causes[0].frees == LAYER
+
+
+def test_dynamic_shapes_have_their_advice_where_every_node_is_refused():
+    b = lowlite.Builder()
+    x = b.input(SHAPE)
+    x.shape_signature = (-1, 4)
+    sizes = b.op("ABS", [b.op("SHAPE", [x], b.tensor((2,), "int32"))], b.tensor((2,), "int32"))
+    report = lowlite.check(b.build(b.op("RESHAPE", [x, sizes], b.tensor(SHAPE))), "hexagon")
+    assert not any(node.accepted for node in report.nodes)
+    [cause] = [cause for cause in report.causes if "static shape" in cause.text]
+    assert "--shape" in cause.advice
+
+
+@pytest.mark.parametrize("target", ["gpu", "armnn", "ethos-u55"])
+def test_resource_variables_are_one_cause(target):
+    b = lowlite.Builder()
+    handle = b.op("VAR_HANDLE", [], b.tensor((), "resource"), shared_name="state")
+    b.op("ASSIGN_VARIABLE", [handle, b.input(SHAPE)], [])
+    model = b.build(b.op("READ_VARIABLE", [handle], b.tensor(SHAPE)))
+    [cause] = lowlite.check(model, target).causes
+    assert (cause.nodes, "resource variables" in cause.text) == ((0, 1, 2), True)
+
+
+@pytest.mark.parametrize("target", ["ethos-u55", "ethos-u85"])
+def test_a_float_node_that_stops_vela_is_mended_by_quantizing(target):
+    first = lowlite.check(chain(FC, "HARD_SWISH"), target).causes[0]
+    assert first.fails and first.text.endswith("or the model does not compile")
+    assert first.advice.startswith("Quantize the model")
+
+
+@pytest.mark.parametrize("steps", [("SIGN", FC), (FC, "SIGN")])
+def test_nothing_is_left_to_a_cpu_that_is_not_there(steps):
+    [cause] = lowlite.check(chain(*steps), "tflite-micro").causes
+    assert "in the application" in cause.advice and "CPU" not in cause.advice
+
+
+def test_hexagon_fails_as_a_whole_where_a_partition_cannot_be_built():
+    b = lowlite.Builder()
+    x = b.input(SHAPE, "int8")
+    for _ in range(2):
+        x = b.op("ADD", [x, x], b.tensor(SHAPE, "int8"))
+    assert lowlite.check(b.build(x), "hexagon").fails
 
 
 def test_post_processing_is_one_cause():

@@ -37,6 +37,8 @@ seen.search = [isInView(one(".box.chosen")), one("#details").textContent];
 all("#targets button").find((e) => e.textContent.startsWith("xnnpack")).click();
 seen.switched = one("#totals").textContent;
 seen.first = all("#lists h2")[0].textContent;
+all("#targets button").find((e) => e.textContent.startsWith("tflite-micro")).click();
+seen.micro = [one("#headline").textContent, ...all("#lists h2").map((e) => e.textContent)];
 seen.parsed = all("img").length;
 seen.requests = performance.getEntriesByType("resource").length;
 document.body.innerHTML = "<pre></pre>";
@@ -81,4 +83,9 @@ def test_a_thousand_nodes_in_a_browser(tmp_path):
     assert seen["cause"][0] and reason in seen["cause"][1]
     assert seen["search"][0] and "node 990: in partition 1" in seen["search"][1]
     assert seen["first"].startswith("Root causes")
+    assert seen["micro"] == [
+        "Cannot run 1 of 1000 nodes refused",
+        "Why it cannot run",
+        "Register these kernels",
+    ]
     assert seen["switched"].startswith("999 of 1000 nodes in 2 partitions")

@@ -1,5 +1,6 @@
 """`lowlite check`."""
 
+import gc
 from collections import Counter
 from pathlib import Path
 from typing import Annotated
@@ -19,13 +20,13 @@ from lowlite.tools.reporting import Report, counted, percent
 
 ROWS = 12  # of a table; --json and --html have them all
 HEADINGS = {
-    "failure": "Why the whole delegate fails",
+    "failure": "Why it fails",
     "refusal": "Why nodes stay on the CPU, most costly first",
     "symptom": "Left on the CPU as a result",
     "warning": "Accepted, but will fail or give wrong results if delegated",
     "note": "Depends on the device",
 }
-WITHOUT_FALLBACK = {"failure": "Why it fails", "refusal": "Why it cannot run"}
+WITHOUT_FALLBACK = {"refusal": "Why it cannot run", "warning": "Will fail or give wrong results"}
 
 
 def check(
@@ -71,6 +72,8 @@ def check(
         lowlite check model.tflite --target gpu --html graph.html
         lowlite check model.tflite --compiled model_edgetpu.tflite
     """
+    # Nearly all that a check allocates lives to its end, so frequent collections only cost time.
+    gc.set_threshold(100_000)
     from lowlite.tools import check as tool
 
     if compiled and (target or backends or max_partitions or min_nodes):
@@ -122,12 +125,13 @@ def _section(cause: Report) -> str:
 def _show_summary(report: Report) -> None:
     target, nodes = report["target"], counted(len(report["nodes"]), "node")
     share = f"{percent(report['share'])} of the {_unit(report)}"
+    doubt = ", but its results may be wrong" if _is_doubtful(report) else ""
     if report["falls_back"] and report["fails"]:
         show_line(f"{target} will fail on this model, and run none of it", "bold")
     elif report["falls_back"]:
         partitions = report["partitions"]
         crossing = f"; {size(_crossing(report))} copied in and out" if partitions else ""
-        show_line(f"{target} takes {share}", "bold")
+        show_line(f"{target} takes {share}{doubt}", "bold")
         show_line(
             f"{_delegated(report)} of {nodes} in {counted(len(partitions), 'partition')}{crossing}"
         )
@@ -136,7 +140,11 @@ def _show_summary(report: Report) -> None:
     elif report["fails"]:
         show_line(f"{target} cannot run the model: it accepts {nodes}, and then fails", "bold")
     else:
-        show_line(f"{target} can run the model: it accepts {nodes}", "bold")
+        show_line(f"{target} can run the model: it accepts {nodes}{doubt}", "bold")
+
+
+def _is_doubtful(report: Report) -> bool:
+    return any(node["delegated"] and node["warnings"] for node in report["nodes"])
 
 
 def _show_prospect(report: Report) -> None:
@@ -181,7 +189,8 @@ def _show_cause(cause: Report, report: Report) -> None:
     # What refuses accepted nodes lies elsewhere in their graph.
     is_elsewhere = cause["kind"] == "refusal" and any(node["accepted"] for node in affected)
     if cause["example"] and not cause["symptom"]:
-        start = "" if is_elsewhere else f"in node {places[0]}, "
+        names_its_node = is_elsewhere or cause["example"].startswith("node ")
+        start = "" if names_its_node else f"in node {places[0]}, "
         show_line(f"    {start}{cause['example']}", "dim")
     if report["falls_back"] and (gain := _gain(cause, report)):
         show_line(f"    {gain}")
@@ -223,8 +232,8 @@ def _show_comparison(reports: list[Report]) -> None:
             report["target"],
             _outcome(report),
             _delegated(report),
-            len(report["partitions"]),
-            size(_crossing(report)),
+            len(report["partitions"]) if report["falls_back"] else "-",
+            size(_crossing(report)) if report["falls_back"] else "-",
             sum(bool(node["warnings"]) for node in report["nodes"]),
         ]
         for report in reports

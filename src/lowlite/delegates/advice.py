@@ -2,20 +2,27 @@
 
 from collections.abc import Sequence
 
-from lowlite.delegates.diagnosis import FIX_SHAPES, Diagnosis, is_suppression, leave_post_processing
+from lowlite.delegates.diagnosis import (
+    PASS_STATE,
+    Diagnosis,
+    is_suppression,
+    leave_or,
+    leave_post_processing,
+)
 from lowlite.delegates.nodes import Finding, Node, quoted
 
-_STATEFUL = ("ASSIGN_VARIABLE", "CALL_ONCE", "READ_VARIABLE", "VAR_HANDLE")
 _INDICES = {"INT32", "INT64", "BOOL"}
 
-
 _WAYS_ROUND = {
+    "ASSIGN_VARIABLE READ_VARIABLE VAR_HANDLE": PASS_STATE,
+    "CALL_ONCE": "It only sets up variables and tables before the first run, so it can stay.",
     "SOFTMAX LOG_SOFTMAX": "If it ends the model, output the logits and normalize them in the "
     "application. The best class is the same without it.",
     "ARG_MAX ARG_MIN TOPK_V2": "Output the scores, and choose among them in the application.",
     "GATHER GATHER_ND EMBEDDING_LOOKUP": "Look the rows up in the application, or use slices if "
     "the indices are constant.",
     "SPLIT SPLIT_V UNPACK": "Take each part with a slice.",
+    "CAST": "Keep the data in one type, and convert inputs and outputs in the application.",
     "EXPAND_DIMS SQUEEZE": "Reshape to a constant shape instead.",
     "TRANSPOSE_CONV": "Upsample with a resize and then a convolution. That needs retraining.",
     "TRANSPOSE": "Keep the model in NHWC throughout, so that the converter adds no transposes.",
@@ -55,8 +62,7 @@ def advice(finding: Finding, nodes: Sequence[Node], diagnosis: Diagnosis) -> str
         fallback = f"{_rebuild(node)} Until then, do not run it on {node.graph.target.title}."
         return _looked_up(_PLAIN_FORMS, node) or _looked_up(_WAYS_ROUND, node) or fallback
     if any(each.accepted for each in nodes):  # and yet refused: their graph has a dynamic tensor
-        fallback = "Give that node a fixed size, or move it out of the model."
-        return FIX_SHAPES if diagnosis.has_open_sizes else fallback
+        return diagnosis.how_to_make_static
     return _for_the_operator(node) or _for_the_place(nodes, diagnosis) or _rebuild(node)
 
 
@@ -64,8 +70,10 @@ def _for_the_operator(node: Node) -> str:
     computed = {x.type for x in (*node.inputs, *node.outputs) if x and not x.is_constant}
     if is_suppression(node):
         return leave_post_processing(node)
-    if node.op in _STATEFUL:
-        return "Pass the state in and out as inputs and outputs."
+    if node.widens_weights:
+        return "Convert the model again without float16 quantization."
+    if node.name.startswith("CUSTOM:Flex"):
+        return "This is a TensorFlow operator. Convert without SELECT_TF_OPS to find its source."
     if node.op.endswith(("WHILE", "LSTM", "RNN")) and not node.is_supported:
         return "Unroll the loop, or convert one step and call it repeatedly."
     if not node.is_supported:
@@ -79,15 +87,17 @@ def _for_the_operator(node: Node) -> str:
 
 def _for_the_place(nodes: Sequence[Node], diagnosis: Diagnosis) -> str:
     if all(map(diagnosis.is_after_the_layers, nodes)):
-        return "This follows the last layer. Leave it to the CPU, or end the model before it."
+        choice = leave_or(nodes[0], "it", "end the model before it")
+        return f"This follows the last layer. {choice}"
     if all(map(diagnosis.is_before_the_layers, nodes)):
-        return "This precedes the first layer. Leave it to the CPU, or start the model after it."
+        choice = leave_or(nodes[0], "it", "start the model after it")
+        return f"This precedes the first layer. {choice}"
     return ""
 
 
 def _rebuild(node: Node) -> str:
-    where = f" It gives {quoted(node.output)}." if node.outputs else ""
-    return f"Express {node.name} with other operators in the source model.{where}"
+    where = f" Look for the layer that writes {quoted(node.output)}." if node.outputs else ""
+    return f"Build {node.name} from other operators in the source model.{where}"
 
 
 def _looked_up(rows: dict[str, str], node: Node) -> str:

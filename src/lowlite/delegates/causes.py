@@ -56,7 +56,8 @@ Foresight = Callable[[Collection[int]], Outcome]  # if the nodes at these places
 
 def root_causes(cases: Mapping[int, Case], foresee: Foresight) -> tuple[Cause, ...]:
     diagnosis = Diagnosis([case.node for case in cases.values()])
-    groups = _with_same_nodes_merged(_with_post_processing_merged(cases, diagnosis))
+    groups = _with_post_processing_merged(_grouped(cases, diagnosis), cases, diagnosis)
+    groups = _with_same_nodes_merged(groups)
     roots = [group for group in groups if _is_root(_first(group))]
     refused = set().union(*roots)
     now, best = foresee(()), foresee(refused)
@@ -113,9 +114,10 @@ def _grouped(cases: Mapping[int, Case], diagnosis: Diagnosis) -> list[Group]:
     return list(groups.values())
 
 
-def _with_post_processing_merged(cases: Mapping[int, Case], diagnosis: Diagnosis) -> list[Group]:
+def _with_post_processing_merged(
+    groups: list[Group], cases: Mapping[int, Case], diagnosis: Diagnosis
+) -> list[Group]:
     """Non-maximum suppression brings a crowd of small nodes, which break a rule each."""
-    groups = _grouped(cases, diagnosis)
 
     def is_late(group: Group) -> bool:
         nodes = (cases[place].node for place in group)
@@ -139,8 +141,11 @@ def _with_same_nodes_merged(groups: list[Group]) -> list[Group]:
 
 
 def _joined(findings: list[Finding]) -> Finding:
+    """As in "the GPU needs this, and needs that"."""
+    first, *others = (each.cause for each in findings)
+    subject = first.partition(" needs ")[0]
     return replace(
         findings[0],
-        cause="; ".join(each.cause for each in findings),
+        cause=", and ".join([first, *(each.removeprefix(f"{subject} ") for each in others)]),
         found=", ".join(dict.fromkeys(each.found for each in findings if each.found)),
     )

@@ -1,6 +1,7 @@
 """Facts about a whole model that explain many refusals at once, such as that it is in float."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -31,8 +32,10 @@ _MODELS = {
 _LAYERS = ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED")
 _CONVERSIONS = ("QUANTIZE", "DEQUANTIZE")
 _DETECTION = "CUSTOM:TFLite_Detection_PostProcess"
+_STATEFUL = ("ASSIGN_VARIABLE", "CALL_ONCE", "READ_VARIABLE", "VAR_HANDLE")
 
 FIX_SHAPES = "Fix the input shapes, with `lowlite fix --shape NAME=SIZES` or when converting."
+PASS_STATE = "Pass the state in and out as inputs and outputs."
 QUANTIZE = (
     "Quantize the model to int8: with AI Edge Quantizer (the package ai-edge-quantizer), or with "
     "tf.lite.TFLiteConverter and a representative_dataset."
@@ -58,12 +61,15 @@ class Diagnosis:
         )
         is_dynamic = node.is_supported and any(map(graph.is_dynamic, tensors))
         if graph.target.static_only and graph.allocations.dynamic and (is_sizing or is_dynamic):
-            return dynamic_shapes(graph)
-        if is_sizing and self.has_open_sizes:
+            return replace(dynamic_shapes(graph), advice=self.how_to_make_static)
+        if is_sizing and self._has_open_sizes:
             cause = (
                 f"the model computes shapes as it runs, but {graph.target.title} needs constants"
             )
             return Finding("refusal", cause, advice=FIX_SHAPES)
+        if node.op in _STATEFUL and self._has_refused_variables:
+            cause = f"the model has resource variables, but {graph.target.title} has none"
+            return Finding("refusal", cause, advice=PASS_STATE)
         if not node.is_supported and node.op not in _CONVERSIONS:
             return node.refusals[0]
         schemes = [each for each in _schemes(node) if not self._runs(node, each)]
@@ -71,9 +77,10 @@ class Diagnosis:
             return self._wrong_scheme(node, schemes[0])
         return None if node.is_supported else node.refusals[0]
 
-    @cached_property
-    def has_open_sizes(self) -> bool:
-        return any(map(is_resizable, self._nodes[0].graph.model.graphs[0].inputs))
+    @property
+    def how_to_make_static(self) -> str:
+        otherwise = "Give that node a fixed size, or move it out of the model."
+        return FIX_SHAPES if self._has_open_sizes else otherwise
 
     def is_before_the_layers(self, node: Node) -> bool:
         return node.graph.number == 0 and bool(self._layers) and node not in self._downstream
@@ -100,10 +107,8 @@ class Diagnosis:
             mend = QUANTIZE if scheme == "float32" and "int8" in self._usable else mend
         elif _converts_an_end(node, scheme):
             fact = f"the model has {scheme} inputs or outputs"
-            mend = (
-                "Leave these conversions to the CPU, or convert again with inference_input_type "
-                f"and inference_output_type set to tf.{self._usable[0]}."
-            )
+            ends = f"inference_input_type and inference_output_type set to tf.{self._usable[0]}"
+            mend = leave_or(node, "these conversions", f"convert again with {ends}")
         else:
             fact = f"part of the model is {scheme}"
             if scheme == "float32":
@@ -130,6 +135,14 @@ class Diagnosis:
     @property
     def _target(self) -> Target:
         return self._nodes[0].graph.target
+
+    @cached_property
+    def _has_open_sizes(self) -> bool:
+        return any(map(is_resizable, self._nodes[0].graph.model.graphs[0].inputs))
+
+    @cached_property
+    def _has_refused_variables(self) -> bool:
+        return any(node.op == "VAR_HANDLE" and not node.is_supported for node in self._nodes)
 
     @cached_property
     def _usable(self) -> list[str]:
@@ -184,8 +197,15 @@ def is_suppression(node: Node) -> bool:
 
 def leave_post_processing(suppression: Node) -> str:
     if suppression.name == _DETECTION:
-        return "Leave post-processing to the CPU, or cut it off with `lowlite nms strip`."
-    return "Leave post-processing to the CPU, or export the model without it."
+        return leave_or(suppression, "post-processing", "cut it off with `lowlite nms strip`")
+    return leave_or(suppression, "post-processing", "export the model without it")
+
+
+def leave_or(node: Node, what: str, change: str) -> str:
+    """Doing nothing is a choice only if there is a CPU to fall back on."""
+    if node.graph.target.falls_back:
+        return f"Leave {what} to the CPU, or {change}."
+    return f"Do {what} in the application, and {change}."
 
 
 def _schemes(node: Node) -> list[str]:

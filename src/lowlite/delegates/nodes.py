@@ -144,7 +144,7 @@ class Node:
                 name = f"Rule {rule.test.__name__} of {target.name}"
                 raise InputError(f"{name} fails at {self.op} with {error!r}.") from error
             if found:
-                cause, actual = rule.cause(target.title), ", ".join(dict.fromkeys(found))
+                cause, actual = rule.cause(target), ", ".join(dict.fromkeys(found))
                 findings.append(
                     Finding(kind, cause, actual, rule.fails, rule.is_symptom, rule.advice)
                 )

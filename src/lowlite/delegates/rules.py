@@ -108,13 +108,13 @@ class Rule:
     def is_requirement(self) -> bool:
         return self.kind == "refusal" or self.fails
 
-    def cause(self, title: str) -> str:
+    def cause(self, target: "Target") -> str:
         """The rule as a clause that names the target: "the GPU needs strides of at most 3"."""
-        title, said = f"{title} {self.releases}".strip(), clause(self.text)
+        title, said = f"{target.title} {self.releases}".strip(), clause(self.text)
         if not self.is_requirement:
             return f"on {title}, {said}"
         need = f"{title} {said}" if said.startswith("needs ") else f"{title} requires that {said}"
-        return f"{need}, or the whole delegate fails" if self.fails else need
+        return f"{need}, or {target.how_it_fails}" if self.fails else need
 
     @property
     def is_builtin(self) -> bool:
@@ -192,6 +192,12 @@ class Target:
             if backend not in self.known_backends:
                 known = either(self.known_backends, "and")
                 raise InputError(f"{self.name} has no backend {backend!r}. It has {known}.")
+
+    @property
+    def how_it_fails(self) -> str:
+        if not self.falls_back:
+            return "the model cannot run"
+        return "the model does not compile" if self.reads_refused else "the whole delegate fails"
 
     def takes(self, operators: Names, *rules: Rule) -> None:
         """Support the operators, under these rules and any that they already have.

@@ -44,9 +44,10 @@ def faults(
 def _obstacle(
     model: Model, report: Report, cause: Cause, places: Sequence[int], declined: Declined
 ) -> Obstacle:
+    verdicts = (report.nodes[place] for place in places)
+    nodes = (model.graphs[each.subgraph].operators[each.index] for each in verdicts)
     # A RESHAPE is mostly refused for the sake of its neighbours.
-    verdict = min((report.nodes[place] for place in places), key=lambda each: each.op == "RESHAPE")
-    outputs = model.graphs[verdict.subgraph].operators[verdict.index].outputs
-    reasons = declined.get(outputs[0].name, ()) if outputs else ()
+    node = min(nodes, key=lambda each: (not each.outputs, each.op == "RESHAPE"))
+    reasons = declined.get(node.outputs[0].name, ()) if node.outputs else ()
     advice = _FOLLOWS if cause.symptom else cause.advice
     return Obstacle(cause.text, tuple(places), tuple(reasons), advice)

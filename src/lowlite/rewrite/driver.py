@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from graphlib import TopologicalSorter
 
 from lowlite.delegates import Target, check
@@ -17,7 +18,7 @@ from lowlite.rewrite.advice import Obstacle, faults, obstacles
 from lowlite.rewrite.detection.fusion import annotated_functions, fuse
 from lowlite.rewrite.facts import Engine, Facts
 from lowlite.rewrite.overwriting import protect
-from lowlite.rewrite.placement import Judge, fold, rewrite_graph
+from lowlite.rewrite.placement import Judge, Score, fold, rewrite_graph
 from lowlite.rewrite.rules import Accuracy
 from lowlite.rewrite.search import Plan, Search, is_taken
 from lowlite.rewrite.sizing import Sizing
@@ -114,7 +115,10 @@ class _Attempt:
         for number in _callers_first(model):
             if number in live_graphs(self.model):
                 self._improve(number, limits)
-        self.score = judge.score(self.model)
+
+    @cached_property
+    def score(self) -> Score:
+        return self._judge.score(self.model)
 
     @property
     def accuracy(self) -> Accuracy:
@@ -217,7 +221,7 @@ def fix(
     before, changes = check(original, target), _fusions(original)
     # A fused operator is the meaning of its function, whose body may be only a placeholder.
     model = base = fuse(original) if changes else original
-    judge = Judge(target, base)
+    judge = Judge(target, base, placement(base, target))
     asked = sizes.requested(base, batch, shapes)
     differences: list[Difference] = []
     notes: list[str] = []
@@ -252,10 +256,12 @@ def fix(
     return Result(model, (*changes,), before, report, (*differences,), left, (*notes,), unmended)
 
 
-def preview(model: Model, target: Target, engine: Engine, spared: Iterable[Place]) -> Preview:
+def preview(
+    model: Model, target: Target, before: Report, engine: Engine, spared: Iterable[Place]
+) -> Preview:
     """What `fix` is likely to achieve, from one unverified attempt that leaves some nodes alone."""
     limits = _Limits(exact=False, unverifiable=dict.fromkeys(spared, ""))
-    judge, steps = Judge(target, model), _Steps(sizes.stored_batch(model))
+    judge, steps = Judge(target, model, before), _Steps(sizes.stored_batch(model))
     attempt = _Attempt(model, judge, engine, steps, limits)
     changed = {(change.subgraph, index) for change in attempt.changes for index in change.nodes}
     editing.prune(attempt.model)

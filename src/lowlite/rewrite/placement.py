@@ -30,8 +30,8 @@ class Score(NamedTuple):
 
 
 class Judge:
-    def __init__(self, target: Target, original: Model) -> None:
-        self.target, report = target, placement(original, target)
+    def __init__(self, target: Target, original: Model, report: Report) -> None:
+        self.target = target
         self._work = sum(node.multiply_adds for node in report.nodes)
         self._left = sum(not node.delegated for node in report.nodes)
         self._faults = self._faults_in(original, report)
@@ -136,13 +136,17 @@ def rewrite_graph(view: GraphView, search: Search, judge: Judge) -> Trial:
     """Apply the plans that help."""
     clusters = [each for each in _clusters(search.plans(), search) if _is_gain(each, view, search)]
     best = Trial(view, judge, clusters)
+    worse: list[list[Cluster]] = []  # than an earlier best, so not worth placing again
 
     def drop(unwanted: list[Cluster]) -> bool:
         """Do without these, unless the model is worse for it."""
         nonlocal best
         kept = [cluster for cluster in best.clusters if cluster not in unwanted]
-        if kept != best.clusters and (trial := Trial(view, judge, kept)).score <= best.score:
-            best = trial
+        if kept != best.clusters and kept not in worse:
+            if (trial := Trial(view, judge, kept)).score <= best.score:
+                best = trial
+            else:
+                worse.append(kept)
         return kept == best.clusters
 
     def drop_stranded() -> None:

@@ -25,7 +25,8 @@ def prospect(
     `name` is the target as the user typed it. The result is None if it could not be foreseen.
     """
     roots = [cause for cause in report.causes if cause.kind != "note" and not cause.symptom]
-    if not roots or roots[0].advice == QUANTIZE:  # which no rewrite does
+    refusals = [cause for cause in roots if cause.kind == "refusal"]
+    if not roots or (refusals and refusals[0].advice == QUANTIZE):  # which no rewrite does
         return None
     output = path.with_stem(f"{path.stem}_fixed")
     command = shlex.join(["lowlite", "fix", str(path), "--target", name, "-o", str(output)])
@@ -38,7 +39,7 @@ def prospect(
     from lowlite.rewrite.driver import preview
 
     try:
-        found = preview(model, target, Evaluator(), _unimportant(report))
+        found = preview(model, target, report, Evaluator(), _unimportant(report))
     except Error:
         return unknown
     if _standing(found.report) <= _standing(report):
@@ -49,30 +50,42 @@ def prospect(
         if (node.subgraph, node.index) in found.changed
     ]
     result = summary(found.report) | {"changed": changed}
-    return unknown | {"text": _gain(report, found.report, target), "result": result}
+    gain = _gain if target.falls_back else _gain_without_fallback
+    text = f"`lowlite fix` should {gain(summary(report), result)}."
+    return {"command": command, "text": text, "result": result}
 
 
-def _gain(before: CheckReport, after: CheckReport, target: delegates.Target) -> str:
-    old, new = summary(before), summary(after)
-    if before.fails and not new["delegated"]:
-        return "`lowlite fix` should remove the failure, but only by leaving every node to the CPU."
+def _gain_without_fallback(old: Report, new: Report) -> str:
+    if not (new["refused"] or new["fails"]):
+        return "make the model run" if old["refused"] or old["fails"] else _gain(old, new)
+    if new["refused"] < old["refused"]:
+        cut = f"cut the refused nodes from {old['refused']} to {new['refused']}"
+        return f"{cut}, but the model will still not run"
+    return "help a little, but the model will still not run"
+
+
+def _gain(old: Report, new: Report) -> str:
+    """Of two summaries."""
+    if old["fails"] and not new["delegated"]:
+        return "remove the failure, but only by leaving every node to the CPU"
     gains = []
-    if before.fails:
-        gains.append("mend some of the failures" if after.fails else "remove the failure")
+    if old["fails"]:
+        gains.append("mend some of the failures" if new["fails"] else "remove the failure")
     elif new["warned"] < old["warned"]:
         gains.append(f"cut the nodes with a warning from {old['warned']} to {new['warned']}")
-    if target.falls_back and not after.fails:
-        if before.fails:
-            gains.append(f"give the delegate {percent(after.share)} of the work")
-        elif percent(after.share) != percent(before.share):
-            gains.append(f"raise the share from {percent(before.share)} to {percent(after.share)}")
+    if not new["fails"]:
+        before, after = percent(old["share"]), percent(new["share"])
+        if old["fails"]:
+            gains.append(f"give the delegate {after} of the work")
+        elif after != before:
+            move = "raise" if new["share"] > old["share"] else "lower"
+            gains.append(f"{move} the share from {before} to {after}")
         if new["partitions"] < old["partitions"]:
             gains.append(f"cut the partitions from {old['partitions']} to {new['partitions']}")
     left = [each["nodes"] - each["delegated"] for each in (old, new)]
-    if left[1] < left[0] and not (gains and target.falls_back):
-        nodes = "nodes on the CPU" if target.falls_back else "refused nodes"
-        gains.append(f"cut the {nodes} from {left[0]} to {left[1]}")
-    return f"`lowlite fix` should {either(gains, 'and') if gains else 'help a little'}."
+    if left[1] < left[0] and not gains:
+        gains.append(f"cut the nodes on the CPU from {left[0]} to {left[1]}")
+    return either(gains, "and") if gains else "help a little"
 
 
 def summary(report: CheckReport) -> Report:

@@ -16,7 +16,7 @@ from lowlite.model import Model, ModelSource, load, vendors
 class _Observation(Rule):
     """Says what a compiler did, where we do not know what it requires."""
 
-    def cause(self, title: str) -> str:
+    def cause(self, target: Target) -> str:
         return self.text
 
 

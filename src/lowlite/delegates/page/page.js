@@ -58,7 +58,9 @@ const failure = (each) =>
     : each.fails ? "fails" : null;
 
 const verdictOf = (box) => report.nodes[box.place];
-const partitionColour = (number) => PARTITION_COLOURS[number % PARTITION_COLOURS.length];
+// With no CPU to fall back on, a runtime has no partitions.
+const partitionColour = (number) =>
+  PARTITION_COLOURS[report.falls_back ? number % PARTITION_COLOURS.length : 0];
 const halfHeight = (box) => (box.unpacks ? 11 : 20);
 
 function colourOf(verdict) {
@@ -74,10 +76,10 @@ function showReport(next) {
   replace(page.targets, targets);
 
   const total = report.nodes.reduce((sum, node) => sum + node.multiply_adds, 0);
-  replace(page.headline, failure(report)
-    ? [html("b", { class: "failure" }, capital(failure(report))), "so none of the model runs there"]
-    : [html("b", {}, percent(report.share)), `of the ${total ? "multiply-adds" : "nodes"} delegated`]);
-  page.bar.hidden = page.totals.hidden = Boolean(failure(report));
+  const [verdict, detail] = headline(total);
+  replace(page.headline, html("b", { class: failure(report) ? "failure" : "" }, verdict), ` ${detail}`);
+  const hasPartitions = report.falls_back && !report.fails;
+  page.bar.hidden = page.totals.hidden = !hasPartitions;
   replace(page.bar, report.partitions.map((partition, number) => {
     const share = partition.multiply_adds / total;
     const width = total ? share : partition.nodes.length / report.nodes.length;
@@ -98,16 +100,28 @@ function showReport(next) {
   const causes = (name) =>
     report.causes.filter((cause) => section(cause) === name).map((each) => causeEntry(each, total));
   const sections = {
-    "Why the whole delegate fails": causes("failure"),
+    "Why it fails": causes("failure"),
     [report.falls_back ? "Root causes, most costly first" : "Why it cannot run"]: causes("refusal"),
     "Left on the CPU as a result": causes("symptom"),
     "Will fail or be wrong if delegated": causes("warning"),
     "Only the device can decide": causes("note"),
-    Partitions: report.partitions.map(partitionEntry),
+    Partitions: hasPartitions ? report.partitions.map(partitionEntry) : [],
+    "Register these kernels": report.resolver.map((call) => html("small", {}, `resolver.${call};`)),
   };
   replace(page.lists, ...Object.entries(sections).map(([title, entries]) =>
     entries.length && [html("h2", {}, title), ...entries]));
   draw();
+}
+
+function headline(total) {
+  const nodes = counted(report.nodes.length, "node");
+  const refused = report.nodes.filter((node) => !node.accepted).length;
+  const isDoubtful = report.nodes.some((node) => node.delegated && node.warnings.length);
+  const doubt = isDoubtful ? ", but the results may be wrong" : "";
+  if (!report.falls_back && refused) return ["Cannot run", `${refused} of ${nodes} refused`];
+  if (report.fails) return ["Fails", `${report.target} will run none of the model`];
+  if (!report.falls_back) return ["Runs", `${nodes} accepted${doubt}`];
+  return [percent(report.share), `of the ${total ? "multiply-adds" : "nodes"} delegated${doubt}`];
 }
 
 function causeEntry(cause, total) {
@@ -175,7 +189,7 @@ function drawEdge(edge, boxes) {
     if (!isLast) d += `V${y}`;
   });
   const side = (box) => verdictOf(box)?.partition ?? null;
-  const crosses = side(start) !== side(end) && !start.unpacks;
+  const crosses = report.falls_back && side(start) !== side(end) && !start.unpacks;
   return (edge.element = svg("path", { d, class: crosses ? "crossing" : "" }));
 }
 
@@ -236,6 +250,7 @@ function showDetails(box, verdict) {
 }
 
 function standing({ accepted, delegated, partition }) {
+  if (!report.falls_back) return accepted ? "accepted" : "refused";
   if (!delegated) return accepted ? "accepted, but left on the CPU" : "refused";
   return partition === null ? "delegated with its caller" : `in partition ${partition}`;
 }

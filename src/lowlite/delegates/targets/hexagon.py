@@ -22,7 +22,7 @@ from lowlite.delegates.conditions import (
     version,
 )
 from lowlite.delegates.nodes import Node
-from lowlite.delegates.rules import Target
+from lowlite.delegates.rules import Target, advises
 from lowlite.delegates.targets.shared import dropped_activation, dropped_offset
 
 BYTES = "UINT8 INT8"
@@ -132,24 +132,25 @@ def size_is_small(node: Node, limit: int) -> Iterator[str]:
         yield f"the new size is {'x'.join(map(str, size))}"
 
 
-@hexagon.warning()
+@advises("Quantize the model fully, so that every 8-bit tensor has a scale.")
+@hexagon.failure()
 def unquantized_bytes(node: Node) -> Iterator[str]:
-    """An 8-bit tensor without a scale has no range, so its partition fails to build."""
+    """Needs every 8-bit tensor to have a scale."""
     if node.op != "RESHAPE":  # the one builder that passes no range along
         for label, tensor in labelled(node):
             if tensor.type in BYTES.split() and not tensor.quantization:
                 yield f"{label} is {tensor.type.lower()} without quantization"
 
 
-@hexagon.warning("CONV_2D DEPTHWISE_CONV_2D TRANSPOSE_CONV")
+@hexagon.failure("CONV_2D DEPTHWISE_CONV_2D TRANSPOSE_CONV")
 def computed_weights(node: Node) -> Iterator[str]:
-    """Weights, and the bias of TRANSPOSE_CONV, must be constant for the partition to build."""
+    """Needs the weights, and the bias of TRANSPOSE_CONV, to be constant."""
     yield from constant(1, 3).findings(node)
 
 
-@hexagon.warning("ARG_MAX ARG_MIN")
+@hexagon.failure("ARG_MAX ARG_MIN")
 def computed_axis(node: Node) -> Iterator[str]:
-    """The axis must be constant for the partition to build."""
+    """Needs the axis to be constant."""
     yield from constant(1).findings(node)
 
 

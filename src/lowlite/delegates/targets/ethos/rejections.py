@@ -7,11 +7,13 @@ import math
 from collections.abc import Iterator
 
 from lowlite.delegates import conditions as c
+from lowlite.delegates.diagnosis import FIX_SHAPES, QUANTIZE
 from lowlite.delegates.nodes import Node
-from lowlite.delegates.rules import Target, failure, warning
+from lowlite.delegates.rules import Target, advises, failure, warning
 from lowlite.delegates.targets.ethos import operands as o
 
 
+@advises("Convert the model with int8 weights.")
 @failure
 def whole_bytes(node: Node) -> Iterator[str]:
     """Needs constants with elements of at least 8 bits."""
@@ -44,6 +46,7 @@ def keeps_scale(node: Node) -> Iterator[str]:
         yield f"the scale goes from {before[0]:.6g} to {after[0]:.6g}"
 
 
+@advises(FIX_SHAPES)
 @failure
 def keeps_size(node: Node) -> Iterator[str]:
     """Needs the stored shapes of the input and the output to have one size."""
@@ -53,6 +56,7 @@ def keeps_size(node: Node) -> Iterator[str]:
         yield f"{before} elements become {after}"
 
 
+@advises(FIX_SHAPES)
 @failure
 def parts_agree(node: Node) -> Iterator[str]:
     """Needs the stored shapes of the inputs and the output to differ only along the axis."""
@@ -117,7 +121,9 @@ def shifted_inputs(node: Node) -> Iterator[str]:
 
 def add_to(npu: Target) -> None:
     npu.require(whole_bytes, constant_axes, shifted_inputs)
-    npu.takes("ARG_MAX HARD_SWISH", c.input_types("INT8 UINT8", 0).failing)
+    eight_bits = c.input_types("INT8 UINT8", 0).failing
+    npu.takes("ARG_MAX", eight_bits)
+    npu.takes("HARD_SWISH", eight_bits.advising(QUANTIZE))
     npu.takes(
         "ABS AVERAGE_POOL_2D ELU EXP GELU HARD_SWISH LEAKY_RELU MAXIMUM MAX_POOL_2D MINIMUM RSQRT",
         c.same_type(0).failing,
@@ -135,7 +141,7 @@ def add_to(npu: Target) -> None:
     npu.takes("TRANSPOSE", c.input_types("INT32", 1).failing)
     npu.takes(
         "UNIDIRECTIONAL_SEQUENCE_LSTM",
-        c.input_types("INT8 INT16", 0).failing,
+        c.input_types("INT8 INT16", 0).failing.advising(QUANTIZE),
         c.input_count(24).failing,
         five_intermediates,
     )

@@ -103,9 +103,9 @@ def not_empty(node: Node, positions: tuple[int, ...]) -> Iterator[str]:
             yield f"input {position} has shape {shape}"
 
 
-@ynnpack.warning(limit=MAX_RANK)
+@ynnpack.failure(limit=MAX_RANK)
 def rank_past_the_maximum(node: Node, limit: int) -> Iterator[str]:
-    """A tensor of rank above {limit} makes its partition fail to build."""
+    """Needs tensors of rank at most {limit}."""
     for label, tensor in labelled(node):
         if len(tensor.shape) > limit:
             yield f"{label} has rank {len(tensor.shape)}"
