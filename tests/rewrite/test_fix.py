@@ -388,3 +388,13 @@ def test_an_input_that_has_data_is_not_folded():
     model = squeezing()
     model.graphs[0].inputs[0].data = np.zeros((1, 1, 6))
     assert operators(lowlite.fix(model, npu("RESHAPE ABS")).model)[0] == "LOGISTIC"
+
+
+def test_the_weights_of_a_rewritten_layer_are_unpacked_in_the_same_run():
+    b = lowlite.Builder()
+    halves = b.constant(np.arange(4).reshape(1, 4), "float16")
+    weights = b.op("DEQUANTIZE", [halves], b.tensor((1, 4)))
+    model = b.build(b.op("SQUARED_DIFFERENCE", [b.input((1, 4)), weights], b.tensor((1, 4))))
+    result = lowlite.fix(model, npu("SUB MUL"))
+    assert operators(result.model) == ["SUB", "MUL"]
+    assert [change.nodes for change in result.changes] == [(0,), (1,)]

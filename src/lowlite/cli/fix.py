@@ -64,7 +64,8 @@ def show(report: Report) -> None:
         outcome = "fails on the model" if lost else "may give wrong results"
         show_line(f"No rewrite helps: {target} {outcome}. {output} is a copy.", "bold")
     else:
-        why = "no rewrite helps on" if report["obstacles"] else "every node is delegated to"
+        runs = "every node is delegated to" if report["falls_back"] else "the model runs on"
+        why = "no rewrite helps on" if report["obstacles"] else runs
         show_line(f"Nothing to fix: {why} {target}. {output} is a copy.", "bold")
     if report["differences"]:
         header = ["Output", "Largest difference", "Allowed"]

@@ -153,14 +153,16 @@ class _Attempt:
         elif len(self.facts.corrected) > count:
             self._note("store_shapes", "Shapes that the file lacked are filled in.", number)
 
+    def _fold(self, number: int) -> list[Operator]:
+        view = GraphView(self.model, number, self._judge.target)
+        return fold(view, self.facts) if self.steps.folds else []
+
     def _improve(self, number: int, limits: _Limits) -> None:
         model, target = self.model, self._judge.target
         if number not in entry_graphs(model):
             self._narrow(number)
             sizes.settle_callee(self.facts, number)
-        folded = fold(GraphView(model, number, target), self.facts) if self.steps.folds else []
-        if folded:
-            self._note("fold", "Results that no run changes are stored.", number, folded)
+        folded = self._fold(number)
         view = GraphView(model, number, target)
         reasons = limits.unverifiable
         barred = {node: reasons[place] for node, place in self.places.items() if place in reasons}
@@ -168,6 +170,11 @@ class _Attempt:
         trial = rewrite_graph(view, search, self._judge)
         plans = trial.plans
         self.plans += plans
+        if plans:  # a layer that is now accepted may read weights that are still compressed
+            stored = {x for node in self._fold(number) for x in node.outputs}
+            folded += [node.operator for node in view.nodes if not stored.isdisjoint(node.outputs)]
+        if folded:
+            self._note("fold", "Results that no run changes are stored.", number, folded)
         for node in view.nodes:
             if node.outputs and not is_taken(node):
                 self.declined[node.output.name] = search.declined[node.operator]

@@ -128,6 +128,8 @@ function causeEntry(cause, total) {
   const boxes = cause.nodes.map((place) => nodeBoxes[place]);
   const operators = [...new Set(boxes.map((box) => box.label))];
   const gain = cause.frees || cause.blocks;
+  const isRewritten = cause.nodes.every((place) => report.fix?.result?.changed.includes(place));
+  const advice = isRewritten ? "lowlite fix rewrites these nodes." : plain(cause.advice);
   return html("button",
     { colour: COLOURS[cause.symptom ? "note" : cause.kind], click: () => chooseNext(boxes) },
     capital(cause.text),
@@ -136,7 +138,7 @@ function causeEntry(cause, total) {
     html("small", {}, counted(boxes.length, "node"),
       cause.multiply_adds && `, ${work(cause.multiply_adds)}`,
       `: ${clipped(operators.join(", "), 70)}`),
-    cause.advice && html("small", {}, plain(cause.advice)));
+    cause.advice && html("small", {}, advice));
 }
 
 function partitionEntry(partition, number) {
