@@ -6,9 +6,11 @@ from boards import check_layers, export_program
 from machines import random_array, traced
 
 from lowlite import ir
+from lowlite.codegen.standalone import build_for_microcontroller
 from lowlite.compiler.passes.dead_channels import drop_dead_channels
 from lowlite.compiler.passes.simplify import simplify
 from lowlite.errors import InputError
+from lowlite.machines.cpus import object_target
 
 CPUS = ["cortex-m0plus", "rv32imc", "cortex-m4", "cortex-m55", "cortex-a7"]  # one for each set
 # Input type, weight type, and their zero points.
@@ -111,6 +113,51 @@ def test_layers_overwrite_their_inputs(cpu, rng):
 
     x = random_array(rng, "int8", shape)
     assert check_layers(cpu, [(network, x)]).memory["arena"] < 2.5 * x.size
+
+
+@pytest.mark.parametrize("cpu", ["cortex-m4", "cortex-m55"])
+def test_results_start_just_far_enough_before_their_input(cpu, rng):
+    """Layers that grow, with and without a band, over two images."""
+    first = layer(rng, (2, 9, 7, 1), 12)
+    for last in [
+        layer(rng, (2, 9, 7, 12), 21),
+        layer(rng, (2, 9, 7, 12), 20, (2, 2), (1, 0)),
+        layer(rng, (2, 9, 7, 12), 24, (2, 3), strides=(1, 2)),
+    ]:
+        network, x = chained(first, last)
+        apart = 2 * 9 * 7 * 12 + traced(network, x).outputs[0].size
+        assert check_layers(cpu, [(network, x)]).memory["arena"] < apart
+
+
+def test_conversions_beside_powers_of_two(rng):
+    """LLVM can end the process on Helium's fixed-point conversions."""
+
+    def halved(x):
+        return ir.requantize(ir.select(ir.convert(x, np.float32) * 0.5 > 1, x, 1), 0.5, 1, np.int8)
+
+    def doubled(x):
+        return ir.convert(ir.convert(x, np.float32) * 0.25 * 2, np.int32) + 1
+
+    x = rng.integers(-99, 99, 40, np.int32)
+    check_layers("cortex-m55", [(halved, x), (doubled, x)])
+
+
+def test_an_input_lasts_through_a_loop_that_reads_it(rng):
+    x, (step, _) = random_array(rng, "int8", (1, 4, 4, 8)), layer(rng, (1, 4, 4, 8), 8)
+
+    widened, _ = layer(rng, x.shape, 64)  # the peak, which no longer needs the input
+
+    def body(count, total, x):
+        return [count + 1, step(step(step(x)) ^ total), x]
+
+    def looped(x):
+        start = [ir.constant(0, np.int32), ir.full(x.shape, 0, np.int8), x]
+        return widened(ir.while_loop(lambda count, *_: count < 3, body, *start)[1])
+
+    program = traced(looped, x)
+    built = build_for_microcontroller(program, object_target("cortex-m4"), "model", False)
+    files = check_layers("cortex-m4", [(looped, x)], max_ram=built.memory["ram"])
+    assert b"MODEL_KEEPS_INPUTS 0" in files["model.h"]
 
 
 def test_max_ram_gives_up_the_input_and_then_speed(rng):

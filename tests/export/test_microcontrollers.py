@@ -186,6 +186,24 @@ def test_exact_still_means_litert(rng):
     np.testing.assert_array_equal(split(content, want), want)
 
 
+@pytest.mark.parametrize("cpu", ["cortex-m0plus", "cortex-m55"])
+def test_a_size_that_varies(cpu, rng):
+    b = lowlite.Builder()
+    x = b.input((1, 5, 4, 3), "int8", scale=0.02, name="x", shape_signature=(-1, 5, 4, 3))
+    operands = [x, weights(b, rng, (5, 3, 3, 3)), weights(b, rng, 5, "int32", 0.02 * 0.0071)]
+    y = b.tensor((1, 5, 4, 5), "int8", scale=0.1)
+    model = b.build(b.op("CONV_2D", operands, y, padding="SAME", stride_h=1, stride_w=1))
+    runs = [rng.integers(-128, 128, (n, 5, 4, 3), np.int8) for n in (3, 1, 2)]
+
+    def with_shapes(arrays):
+        return b"".join(np.int32(x.shape).tobytes() + x.tobytes() for x in arrays)
+
+    content = run_files(
+        exported(model, cpu, max_shapes={"x": [3, 5, 4, 3]}), cpu, with_shapes(runs)
+    )
+    assert content == with_shapes(litert(model, [x])[0] for x in runs)
+
+
 def test_clang_links_it(rng, tmp_path):
     require("clang-19"), require("ld.lld-19"), require("qemu-system-arm")
     model = dense(rng)
@@ -198,6 +216,13 @@ def test_clang_links_it(rng, tmp_path):
     for command in [*link.split(), *bare], commands("cortex-m4")[1]:
         subprocess.run(command, cwd=tmp_path, check=True, timeout=60)
     assert (tmp_path / "output.bin").read_bytes() == in_micro(model, runs)[0].tobytes()
+
+
+def test_a_model_must_fit_32_bits():
+    b = lowlite.Builder()
+    model = b.build(b.op("ABS", [b.input((2**14, 2**14))], b.tensor((2**14, 2**14))))
+    with pytest.raises(lowlite.Error, match="too much for a 32-bit CPU"):
+        exported(model, "cortex-a7")
 
 
 def export(folder, *flags):

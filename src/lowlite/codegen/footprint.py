@@ -37,7 +37,7 @@ def stack_bytes(text: str, machine: llvm.TargetMachine, entries: Sequence[str]) 
     def depth(name: str) -> int:
         if name not in bodies:
             return HELPER_STACK_BYTES
-        callees = set(re.findall(r"^\t(?:bl|b|call|tail)\t(\w+)", bodies[name], re.MULTILINE))
+        callees = set(re.findall(r"^\t(?:bl|b|b\.w|call|tail)\t(\w+)", bodies[name], re.MULTILINE))
         return _frame_bytes(bodies[name]) + max(map(depth, callees), default=0)
 
     return max(map(depth, entries))

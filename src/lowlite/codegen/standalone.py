@@ -15,6 +15,7 @@ from lowlite.compiler.memory.arena import BUFFER_ALIGNMENT, lay_out_arena
 from lowlite.compiler.memory.bindings import bind
 from lowlite.compiler.schedule.planner import schedule_program
 from lowlite.compiler.schedule.steps import Schedule, calls_in
+from lowlite.errors import UnsupportedError
 from lowlite.ir import Program, State
 from lowlite.machines.cpus import Cpu
 from lowlite.machines.microcontrollers import Microcontroller
@@ -75,6 +76,11 @@ def build_for_microcontroller(
     assert isinstance(isa.machine, Microcontroller)
     schedule = schedule_program(program, replace(isa.machine, is_frugal=is_frugal))
     arena = lay_out_arena(schedule, keeps_inputs)
+    if arena.bytes >= 2**31:
+        raise UnsupportedError(
+            f"The model needs {arena.bytes:,} bytes of RAM, which is too much for a 32-bit CPU. "
+            "Check its input shapes."
+        )
     text, failures = _module(program, schedule, cpu, isa, prefix, flushes=False, scratch=0)
     code = object_file(text, machine := target_machine(cpu))
     if "-none-" in cpu.triple:

@@ -51,6 +51,7 @@ MICROCONTROLLERS = {
         _VECTOR,
         fused_dots=frozenset({VECTOR_BYTES, VECTOR_WORDS, VECTOR_FLOATS}),
         tile=(1, 4),
+        depthwise_pixels=3,
         has_predicates=True,
     ),
     "neon32": replace(

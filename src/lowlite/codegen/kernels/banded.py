@@ -36,10 +36,10 @@ def _pieces(
 
 def _repeated(b: NarrowEmitter, count: int, unrolled: int, *streams: Stream) -> Iterator[None]:
     """The caller's body runs `count` times, of which up to `unrolled` make one trip of a loop."""
-    for _, size in _pieces(
-        b, count, ceiling_divide(count, ceiling_divide(count, unrolled) or 1) or 1, streams
-    ):
-        yield from [None] * size
+    if count:
+        trips = ceiling_divide(count, unrolled)
+        for _, size in _pieces(b, count, ceiling_divide(count, trips), streams):
+            yield from [None] * size
 
 
 class _Layer:
@@ -85,7 +85,8 @@ class _Layer:
             # Each trip moves the band `stride` rows down the image. The first few only fill it.
             kept = max(span - stride, 0) * (rows > 1)
             early = ceiling_divide(kept, stride)
-            self._copy(self.workspace, None, span * tile.row_bytes)
+            if tile.is_padded(1):
+                self._copy(self.workspace, None, span * tile.row_bytes)
             with b.loop(early + rows) as trip:
                 moved = b.offset(self.workspace, stride * tile.row_bytes)
                 self._copy(self.workspace, moved, kept * tile.row_bytes)

@@ -13,7 +13,7 @@ from lowlite.machines.microcontrollers import Microcontroller
 
 
 class NarrowEmitter(Emitter):
-    """Counters have 32 bits, so LLVM can narrow the indices made of them. It has one thread."""
+    """Counters and indices have 32 bits, and are widened only in name. There is one thread."""
 
     @contextmanager
     def loop(self, count: Dimension, share: Share | None = None) -> Iterator[Dimension]:
@@ -28,8 +28,30 @@ class NarrowEmitter(Emitter):
             counter.value = following = current.derive(f"add nuw nsw {current}, 1")
             self._branch(following.differs(end), top, after, after)
 
+    def index(self, expression: Dimension, dtype: np.dtype = INDEX) -> Vector:
+        fits = dtype == INDEX and max(map(abs, bounds(expression))) < 2**31
+        if isinstance(expression, int) or not fits:
+            return super().index(expression, dtype)
+        return super().index(expression, np.dtype(np.int32)).convert(INDEX)
+
+    def pure(self, instruction: str, dtype: np.dtype, lanes: int, *operands: Vector) -> Vector:
+        """Conversions between floats and integers are fenced off from the arithmetic around them.
+
+        LLVM 22 would fold a power of two into Helium's `vcvt`, and can then fail to encode it.
+        """
+        if lanes > 1 and instruction.startswith(("fptosi", "fptoui")):
+            x = operands[0].intrinsic("arithmetic.fence")
+            return super().pure(instruction.replace(str(operands[0]), str(x)), dtype, lanes, x)
+        result = super().pure(instruction, dtype, lanes, *operands)
+        is_from_integers = lanes > 1 and instruction.startswith(("sitofp", "uitofp"))
+        return result.intrinsic("arithmetic.fence") if is_from_integers else result
+
     def _opaque(self, index: Vector, depth: int) -> Vector:
         return index
+
+    def parameter(self, is_read_only: bool, is_exclusive: bool = True) -> Pointer:
+        """None is exclusive, since a layer may write over the inputs that it has read."""
+        return super().parameter(is_read_only, is_exclusive=False)
 
     def load(self, pointer: Pointer, dtype: np.dtype, lanes: int = 1) -> Vector:
         if dtype == BOOL:

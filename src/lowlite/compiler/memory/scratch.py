@@ -49,8 +49,11 @@ def with_guards(schedule: Schedule, guard: str) -> Pool:
     return pool
 
 
-def lifetimes_of(steps: Sequence[Step], bound: Sequence[MemRef]) -> Lifetimes:
-    lifetimes: Lifetimes = {}
+def lifetimes_of(
+    steps: Sequence[Step], bound: Sequence[MemRef], given: Sequence[MemRef] = ()
+) -> Lifetimes:
+    """Of all but the `bound` buffers. The `given` ones are written before the first step."""
+    lifetimes: Lifetimes = {x.allocation: (0, 0) for x in given}
     _note_uses(steps, lifetimes, 0)
     for buffer in bound:
         lifetimes.pop(buffer.allocation, None)

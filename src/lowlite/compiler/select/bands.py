@@ -53,6 +53,9 @@ class BandTile:
         """How many padded rows or columns the windows cover."""
         return (self.layer.shape[1 + axis] - 1) * self.layer.strides[axis] + self.span(axis)
 
+    def is_padded(self, axis: int) -> bool:
+        return self.corner[axis] > 0 or self.reach(axis) > self.image[axis]
+
     @property
     def pixel_bytes(self) -> int:
         return self.image[2] * self.dot.inputs.itemsize
@@ -96,14 +99,19 @@ class BandTile:
         """The band, and then the gathered windows."""
         return self.band_bytes + self.gathers * self.pixels * self.gathered_pixel_bytes
 
-    def may_overwrite_input(self, itemsize: int) -> bool:
-        """Whether each row of results, of this type, ends before the rows that are still unread."""
-        _, rows, columns, outputs = self.layer.shape
-        height, width, _ = self.image
-        read = np.arange(rows) * self.layer.strides[0] + self.span(0) - self.corner[0]
-        written = np.arange(1, rows + 1) * columns * outputs * itemsize
-        fits = written <= np.minimum(read, height) * width * self.pixel_bytes
-        return self.has_band and bool(fits.all())
+    def lead(self, itemsize: int) -> int:
+        """How many bytes before the input the results must start, to spare what is unread."""
+        (images, rows, columns, outputs), (height, width, _) = self.layer.shape, self.image
+        row, column = np.ix_(range(rows), range(0, columns, self.pixels))  # of each tile
+        down, across = self.layer.strides
+        if self.has_band:
+            unread = np.clip(row * down + self.span(0) - self.corner[0], 0, height) * width
+        else:
+            unread = row * down * width + column * across
+        written = (row * columns + np.minimum(column + self.pixels, columns)) * outputs * itemsize
+        growth = written.max() - height * width * self.pixel_bytes  # from one image to the next
+        ahead = (written - unread * self.pixel_bytes).max() + (images - 1) * max(growth, 0)
+        return max(int(ahead), 0)
 
 
 @primitive(TILED)
@@ -191,11 +199,13 @@ def _choose_tile(
 ) -> BandTile:
     plain, width = Dot(x.dtype, weights, total, 1), layer.shape[2]
     tile = BandTile(layer, x.shape[1:], corner, zero, plain, 1, machine.lanes, has_band=True)
+    is_padded = tile.is_padded(0) or tile.is_padded(1)
     if layer.groups > 1:
-        return replace(tile, pixels=_even_share(width, machine.depthwise_pixels))
+        return replace(
+            tile, pixels=_even_share(width, machine.depthwise_pixels), has_band=is_padded
+        )
 
     dot = next((dot for dot in machine.fused_dots if replace(dot, depth=1) == plain), plain)
-    is_padded = any(corner) or tile.reach(0) > x.shape[1] or tile.reach(1) > x.shape[2]
     pads_runs = dot.total.kind == "i" and not machine.has_predicates
     tile = replace(tile, dot=dot, has_band=is_padded, pads_runs=pads_runs)
     if dot == DSP_BYTES and width > 1 and not machine.is_frugal:

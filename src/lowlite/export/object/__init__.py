@@ -25,8 +25,13 @@ __all__ = ["Files", "Port", "check_prefix", "translate"]
 class Files(dict[str, bytes]):
     """Each file's content by its name. For a microcontroller, `memory` says what it all takes."""
 
-    memory: dict[str, int]
-    keeps_inputs: bool
+    def __init__(self, described: interface.Interface) -> None:
+        artifact, prefix = described.artifact, described.prefix
+        self[f"{prefix}.o"] = artifact.code
+        self[f"{prefix}.h"] = described.header().encode()
+        self[f"{prefix}_example.c"] = described.example().encode()
+        self.memory = artifact.memory
+        self.keeps_inputs = artifact.footprint is None or artifact.footprint.keeps_inputs
 
 
 def check_prefix(prefix: str) -> None:
@@ -64,26 +69,15 @@ def translate(
         artifact = _within_ram(program, target, prefix, max_ram, must_keep_inputs=is_open)
     else:
         artifact = build_standalone(program, target, prefix, flushes)
-    described = interface.Interface(artifact, target.name, prefix, inputs, outputs)
-    files = Files()
-    files[f"{prefix}.o"] = artifact.code
-    files[f"{prefix}.h"] = described.header().encode()
-    files[f"{prefix}_example.c"] = described.example().encode()
-    files.memory = artifact.memory
-    files.keeps_inputs = artifact.footprint is None or artifact.footprint.keeps_inputs
-    return files
+    return Files(interface.Interface(artifact, target.name, prefix, inputs, outputs))
 
 
 def _within_ram(
     program: ir.Program, target: Cpu, prefix: str, max_ram: int | None, must_keep_inputs: bool
 ) -> Standalone:
     """The fastest build whose arena and stack fit."""
-    builds = []
-    for keeps_inputs, is_frugal in (
-        (True, False),
-        (must_keep_inputs, False),
-        (must_keep_inputs, True),
-    ):
+    builds, ways = [], [(True, False), (must_keep_inputs, False), (must_keep_inputs, True)]
+    for keeps_inputs, is_frugal in dict.fromkeys(ways):
         builds.append(build_for_microcontroller(program, target, prefix, keeps_inputs, is_frugal))
         if max_ram is None or builds[-1].memory["ram"] <= max_ram:
             return builds[-1]
