@@ -93,17 +93,19 @@ def test_a_slice_that_ends_at_0_is_wrong(end, mask, is_wrong):
     assert bool(case.verdict("xnnpack").warnings) == (got.shape != want.shape) == is_wrong
 
 
-@pytest.mark.parametrize("use", ["alone", "adjoint", "output", "shared"])
+@pytest.mark.parametrize("use", ["alone", "undone", "adjoint", "output", "shared"])
 @pytest.mark.parametrize("order", list(itertools.permutations(range(3))), ids=str)
 def test_the_square_of_a_transpose(order, use):
     b, shape = lowlite.Builder(), (3, 3, 3)
     turned = b.op("TRANSPOSE", [b.input(shape), list(order)], b.tensor(shape))
-    outputs = [b.op("BATCH_MATMUL", [turned, turned], b.tensor(shape), adj_y=use == "adjoint")]
+    other = b.op("TRANSPOSE", [turned, [0, 2, 1]], b.tensor(shape)) if use == "undone" else turned
+    adj_y = use in ("adjoint", "undone")
+    outputs = [b.op("BATCH_MATMUL", [turned, other], b.tensor(shape), adj_y=adj_y)]
     if use in ("output", "shared"):
         outputs.append(turned if use == "output" else b.op("ABS", [turned], b.tensor(shape)))
     model, data = b.build(outputs), np.arange(27, dtype="f4").reshape(shape)
     got, want = (litert(model, [data], kernels)[0] for kernels in ("default", "builtin"))
-    assert bool(lowlite.check(model, "xnnpack").nodes[1].warnings) == (got != want).any()
+    assert any(x.warnings for x in lowlite.check(model, "xnnpack").nodes) == (got != want).any()
 
 
 @pytest.mark.parametrize("scale", [0.5, 0, -0.5, 6e-8, np.inf, np.nan])

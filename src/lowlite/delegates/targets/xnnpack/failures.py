@@ -158,16 +158,31 @@ def end_at_zero(node: Node) -> Iterator[str]:
 def transposed_square(node: Node) -> Iterator[str]:
     """A TRANSPOSE that feeds both sides of a BATCH_MATMUL and nothing else gives a wrong product,
     unless it only swaps the last two axes."""
-    x, graph = node.inputs[0], node.graph
-    source = graph.producer(x)
-    if x is not node.inputs[1] or node.options["adj_x"] or node.options["adj_y"]:
+    (x, y), graph = node.inputs, node.graph
+    readers, swap = {node}, graph.producer(y)
+    if node.options["adj_y"] and swap and _matrix_transpose(swap):
+        readers, y = {node, swap}, swap.inputs[0]
+    elif node.options["adj_y"]:
         return
-    is_private = graph.consumers(x) == [node] and x not in graph.outputs
-    if is_private and source and source.op == "TRANSPOSE" and source.accepted:
-        *batch, rows, columns = range(len(x.shape))
-        order = [axis % len(x.shape) for axis in values(source, 1)]
-        if order != [*batch, columns, rows]:
-            yield f"both inputs are one tensor, transposed by {order}"
+    is_private = set(graph.consumers(x)) == readers and x not in graph.outputs
+    if x is not y or node.options["adj_x"] or not is_private:
+        return
+    source = graph.producer(x)
+    if (order := _order(source)) and not _matrix_transpose(source):
+        yield f"both inputs are one tensor, transposed by {order}"
+
+
+def _order(node: Node | None) -> list[int]:
+    """Of a TRANSPOSE that XNNPACK takes."""
+    if not (node and node.op == "TRANSPOSE" and node.accepted):
+        return []
+    return [axis % len(node.output.shape) for axis in values(node, 1)]
+
+
+def _matrix_transpose(node: Node | None) -> bool:
+    """Whether it swaps only the last two axes, which XNNPACK folds into a product."""
+    last = len(order := _order(node)) - 1
+    return order == [*range(last - 1), last, last - 1]
 
 
 def declare(target: Target) -> None:
