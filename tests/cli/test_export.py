@@ -97,7 +97,7 @@ def test_a_missing_compiler_is_explained(command, digits, monkeypatch):
     monkeypatch.setitem(sys.modules, "ziglang", None)
     for name, problem in ("lib", "there is no cc"), ("lib.dll", "windows needs a cross compiler"):
         outcome = command("export", digits, "--to", "library", "-o", name)
-        assert outcome.refuses(problem, "pip install 'lowlite[ziglang]'")
+        assert outcome.refuses(problem, "pip install '.[ziglang]'")
 
 
 def test_a_compiler_that_fails_is_quoted(command, digits, monkeypatch):

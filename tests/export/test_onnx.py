@@ -252,7 +252,7 @@ def test_the_command_refuses_a_missing_extra_and_its_own_input(tmp_path, monkeyp
     assert "would overwrite" in capsys.readouterr().err
     monkeypatch.setitem(sys.modules, "onnx", None)
     assert main([*arguments, str(tmp_path / "dense.onnx")]) == 2
-    assert "pip install 'lowlite[onnx]'" in capsys.readouterr().err
+    assert "pip install '.[onnx]'" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("dtype", ["int8", "uint8"])

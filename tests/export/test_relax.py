@@ -157,5 +157,5 @@ def test_a_refusal_names_the_operator(capfd):
 
 def test_a_missing_extra_says_how_to_install_it(monkeypatch):
     monkeypatch.setitem(sys.modules, "tvm", None)
-    with pytest.raises(UnsupportedError, match=r"pip install 'lowlite\[tvm\]'"):
+    with pytest.raises(UnsupportedError, match=r"pip install '\.\[tvm\]'"):
         lowlite.to_relax(dense())

@@ -118,7 +118,9 @@ def _bounded_shapes(
 
 def _require_extra(name: str) -> None:
     if importlib.util.find_spec(name) is None:
-        raise UnsupportedError(f"This export needs {name}: pip install 'lowlite[{name}]'")
+        raise UnsupportedError(
+            f"This export needs {name}. Run `pip install '.[{name}]'` in lowlite's folder."
+        )
 
 
 def _export(

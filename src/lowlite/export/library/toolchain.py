@@ -75,7 +75,7 @@ class Toolchain:
             if is_native
             else f"A library for {architecture} {self.system} needs a cross compiler:"
         )
-        raise UnsupportedError(f"{problem} pip install 'lowlite[ziglang]'")
+        raise UnsupportedError(f"{problem} run `pip install '.[ziglang]'` in lowlite's folder.")
 
     def build(self, header: str, code: bytearray, data: bytearray) -> bytes:
         sources = {x.name: x.read_bytes() for x in (files(__package__) / "c").iterdir()}

@@ -49,7 +49,7 @@ def needing_extra() -> Iterator[None]:
         yield
     except ModuleNotFoundError as error:
         raise UnsupportedError(
-            f"Language models need {error.name}. Install it with: pip install 'lowlite[chat]'"
+            f"Language models need {error.name}. Run `pip install '.[chat]'` in lowlite's folder."
         ) from None
 
 
