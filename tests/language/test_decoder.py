@@ -7,6 +7,7 @@ from decoders import CONTEXT, TABLES, VOCABULARY, assert_greedy, decoder, write_
 
 import lowlite
 from lowlite.jit import source
+from lowlite.tools.language.decoder import Decoder
 from lowlite.tools.language.sampling import Sampler
 from lowlite.tools.language.signatures import Signature
 
@@ -105,6 +106,20 @@ def test_an_interrupt_after_a_run_leaves_no_stale_state(tmp_path, monkeypatch):
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(Signature, "run", interrupted)
         answer(model, prompt)
+    assert_greedy(graphs, prompt, answer(model, prompt))
+
+
+def test_an_interrupt_before_a_run_leaves_no_stale_state(tmp_path, monkeypatch):
+    graphs = decoder([8], recurrent=True)
+    model = lowlite.LanguageModel(write_bundle(tmp_path / "m.litertlm", graphs))
+
+    def interrupted(*_):
+        raise KeyboardInterrupt
+
+    prompt = [3, 4, 9, 7, *answer(model, [3, 4, 9, 7], 1), 5]
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Decoder, "_prefill_for", interrupted)
+        answer(model, [8, 2])
     assert_greedy(graphs, prompt, answer(model, prompt))
 
 

@@ -75,6 +75,7 @@ class Decoder:
         with self._lock:
             done, last = self._reusable(tokens[:-1]), len(tokens) - 1
             if not done:
+                self._held = []  # first, in case of an interrupt
                 for array in self._recurrent:
                     array.fill(0)
             while done <= last:
