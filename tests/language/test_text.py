@@ -98,6 +98,11 @@ def test_a_bad_template(source, message):
         template.render("m", source, {})
 
 
+def test_a_generation_block_writes_its_body():
+    source = "{% for x in 'ab' %}<{% generation %}{{ x }}{% endgeneration %}>{% endfor %}"
+    assert template.render("m", source, {}) == "<a><b>"
+
+
 def test_a_template_that_does_not_end(monkeypatch):
     monkeypatch.setattr(template, "MAX_TEMPLATE_SECONDS", 0.5)
     with pytest.raises(lowlite.Error, match="ran for more than"):

@@ -38,7 +38,19 @@ def render(name: str, template: str, variables: dict[str, Any]) -> str:
 
 def _rendered(template: str, variables: dict[str, Any], most: int) -> str:
     """With the settings and functions that Hugging Face gives a template."""
+    from jinja2.ext import Extension, loopcontrols
+    from jinja2.nodes import Node
+    from jinja2.parser import Parser
     from jinja2.sandbox import ImmutableSandboxedEnvironment
+
+    class Generation(Extension):
+        """A block that marks the assistant's words for training. It writes just its body."""
+
+        tags = {"generation"}  # noqa: RUF012
+
+        def parse(self, parser: Parser) -> list[Node]:
+            next(parser.stream)
+            return parser.parse_statements(("name:endgeneration",), drop_needle=True)
 
     def refuse(message: str) -> NoReturn:
         raise ValueError(message)
@@ -47,7 +59,7 @@ def _rendered(template: str, variables: dict[str, Any], most: int) -> str:
         return json.dumps(value, ensure_ascii=ensure_ascii, **options)
 
     environment = ImmutableSandboxedEnvironment(
-        trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
+        trim_blocks=True, lstrip_blocks=True, extensions=[loopcontrols, Generation]
     )
     environment.globals.update(raise_exception=refuse, strftime_now=time.strftime)
     environment.filters["tojson"] = to_json
