@@ -1,6 +1,7 @@
 """`lowlite chat`, and the other commands on a bundle."""
 
 import io
+import sys
 from pathlib import Path
 
 import pytest
@@ -60,6 +61,24 @@ def test_ctrl_c_ends_the_answer_and_keeps_the_chat(command, bundle, monkeypatch)
     assert (outcome.status, outcome.out) == (0, "a\\x1b[2J\\x9b\\r\\u202e\tb\n\n" * 2)
     assert asked == [["long"], ["long", "a\x1b[2J\x9b\r\u202e\tb\n", "short"]]
     assert command("chat", bundle, "long").status == 130
+
+
+def test_standard_input_that_is_not_text_or_is_closed(command, bundle, monkeypatch):
+    monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(b"h\xffi\n"), "utf-8"))
+    outcome = command("chat", bundle, "--max-tokens", 4)
+    want = command("chat", bundle, "h\ufffdi", "--max-tokens", 4).out
+    assert (outcome.status, outcome.out) == (0, want)
+    monkeypatch.setattr("sys.stdin", None)
+    assert command("chat", bundle).refuses("Standard input is closed")
+
+
+def test_a_temperature_is_checked_before_the_model_is_loaded(command):
+    assert "--temperature" in command("chat", "missing", "--temperature", 1001).err
+
+
+def test_the_extra_is_missing(command, bundle, monkeypatch):
+    monkeypatch.setitem(sys.modules, "tokenizers", None)
+    assert command("chat", bundle, "hi").refuses("need tokenizers", "pip install '.[chat]'")
 
 
 def test_a_prompt_past_the_context(command, bundle):

@@ -1,5 +1,6 @@
 """`lowlite chat`."""
 
+import io
 import sys
 import unicodedata
 from collections.abc import Callable, Iterator
@@ -34,7 +35,7 @@ def chat(
     ] = None,
     temperature: Annotated[
         float | None,
-        Option(metavar="T", min=0, help="Sample at this temperature. Default: greedy."),
+        Option(metavar="T", min=0, max=1000, help="Sample at this temperature. Default: greedy."),
     ] = None,
     top_k: Annotated[
         int | None, Option(metavar="K", min=1, help="Sample from the K likeliest tokens.")
@@ -69,6 +70,8 @@ def chat(
     """
     from lowlite.tools.language.model import LanguageModel
 
+    if prompt is None and sys.stdin is None:
+        raise InputError("Standard input is closed. Give the PROMPT as an argument.")
     generate = partial(
         LanguageModel(model, threads, tokenizer=tokenizer).generate,
         max_tokens=max_tokens,
@@ -82,6 +85,8 @@ def chat(
         if not _answer(generate, messages, prompt):
             raise Exit(INTERRUPTED)
         return
+    if isinstance(sys.stdin, io.TextIOWrapper):
+        sys.stdin.reconfigure(errors="replace")  # one stray byte must not end the conversation
     is_terminal = sys.stdin.isatty()
     for line in filter(str.strip, _typed_lines() if is_terminal else sys.stdin):
         try:
