@@ -67,10 +67,11 @@ def weights(b, rng, shape, dtype="int8", scale=0.0071, most=127):
     return b.constant(rng.integers(-most, most, shape), dtype, scale=scale)
 
 
-def dense(rng, dtype="int8"):
+def dense(rng, dtype="int8", bias=None):
     b, fine = lowlite.Builder(), 1 if dtype == "int8" else 256
     x = b.input((3, 10), dtype, scale=0.013 / fine)
     operands = [x, weights(b, rng, (40, 10), most=3, scale=0.31)]
+    operands += [weights(b, rng, 40, bias, 0.31 * 0.013 / fine)] if bias else []
     return b.build(b.op("FULLY_CONNECTED", operands, b.tensor((3, 40), dtype, scale=0.017 / fine)))
 
 
@@ -140,8 +141,9 @@ def test_state_follows_micro_for_50_runs(build, cpu, rng):
     assert assert_follows_micro(model, cpu, noise(rng, model, 50)).memory["flash"] < 20_000
 
 
-def test_int16x8(rng):
-    model = dense(rng, "int16")
+@pytest.mark.parametrize("bias", [None, "int32", "int64"])
+def test_int16x8(bias, rng):
+    model = dense(rng, "int16", bias)
     assert_follows_micro(model, "cortex-m4", noise(rng, model, 4))
 
 

@@ -82,7 +82,8 @@ def finish_integers(
         return rescale(add_bias(total, bias), scales, op.output, activation)
     total = add_bias(total, bias)
     if rounding == "float64" and op.follows_micro:
-        rounding = "twice" if total.dtype == INT32 else "narrow"
+        sums = total.dtype if bias is None else bias.dtype
+        rounding = "narrow" if sums == total.dtype == INT64 else "twice"
         if weights.scales.size == 1:  # it multiplies the two scales in float32
             product = np.float32(x.scale) * np.float32(weights.scale)
             scales = np.asarray(float(product) / op.output.scale)
