@@ -1,6 +1,8 @@
 """Shapes, signatures and interpreters share one copy of a model's packed weights."""
 
 import gc
+import mmap
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -48,6 +50,26 @@ def test_shapes_and_signatures_store_the_weights_once(path, cache, rng):
     many = lowlite.Interpreter(path).get_signature_runner("many")
     check(lambda x: many(x=x)["y"], path, rng, 33)
     assert 1 < copies_in(cache) < 1.5
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
+def test_a_later_compile_pages_out_large_weights(path, rng, monkeypatch):
+    def resident(pack):
+        with open("/proc/self/pagemap", "rb") as pages:
+            pages.seek(8 * (pack.content.ctypes.data // mmap.PAGESIZE))
+            entries = np.frombuffer(pages.read(8 * (pack.content.size // mmap.PAGESIZE)), np.uint64)
+        return np.mean(entries >> 63)
+
+    monkeypatch.setattr("lowlite.jit.cache._MOST_RESIDENT", WEIGHTS.nbytes // 2)
+    interpreter = lowlite.Interpreter(path)
+    one = interpreter.get_signature_runner("one")
+    check(lambda x: one(x=x)["y"], path, rng, 1)
+    [pack] = interpreter._session.runner(0)._first.instance.code.packs
+    assert resident(pack) > 0.9
+    interpreter.resize_tensor_input(interpreter.get_input_details()[0]["index"], (40, WIDTH))
+    interpreter.allocate_tensors()
+    assert resident(pack) < 0.1
+    check(lambda x: one(x=x)["y"], path, rng, 1)
 
 
 def test_interpreters_map_the_weights_once(path):

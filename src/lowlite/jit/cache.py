@@ -9,6 +9,7 @@ longer to set up than most models take to load.
 import hashlib
 import os
 import threading
+import weakref
 import zlib
 from collections.abc import Callable, Iterable, Iterator, MutableMapping
 from contextlib import suppress
@@ -114,6 +115,9 @@ class MemoryCache:
     def holds(self, key: str) -> bool:
         return self.read(key) is not None
 
+    def page_out(self) -> None:
+        """Its entries have no other copy."""
+
 
 class DiskCache:
     """Stores plain data, whose named tuples are among `records`."""
@@ -123,6 +127,7 @@ class DiskCache:
         self.folder = os.path.join(cache_folder(), "compiled")
         self._records = records
         self._bytes_until_trim = 0
+        self._large: list[weakref.ref[Any]] = []  # mappings, for as long as something uses them
 
     def read(self, key: str) -> Any:
         """The entry, whose arrays are read-only views of the file, or None."""
@@ -142,7 +147,16 @@ class DiskCache:
             return None
         with suppress(OSError):
             os.utime(path)
+        if len(content) > _MOST_RESIDENT:
+            self._large = [*(x for x in self._large if x() is not None), weakref.ref(content.obj)]
         return decode(content, self._records)
+
+    def page_out(self) -> None:
+        """The large entries that it has read take no memory until they are used again."""
+        for reference in self._large:
+            if (mapping := reference()) is not None:
+                content = np.frombuffer(mapping, np.uint8)
+                evict_pages(content.ctypes.data, content.size)
 
     def write(self, key: str, entry: object) -> None:
         from pathlib import Path

@@ -57,9 +57,10 @@ class Source:
             with file:
                 file.seek(self._span.start)
                 self._content = file.read(-1 if span is None else len(span))
-        digest = hashlib.sha256()
+        digest, self._size = hashlib.sha256(), 0
         for piece in self._pieces() if self._content is None else [self._content]:
             digest.update(piece)
+            self._size += len(piece)
         self.digest = self._checksum = digest.digest()
 
     def _pieces(self) -> Iterator[bytes]:
@@ -72,8 +73,9 @@ class Source:
     @property
     def content(self) -> bytes:
         if self._content is None:
-            copy = io.BytesIO()
+            copy = io.BytesIO(bytes(self._size))  # growing it would leave copies in the heap
             copy.writelines(self._pieces())
+            copy.truncate()
             if hashlib.sha256(content := copy.getvalue()).digest() != self._checksum:
                 raise InputError(
                     f"{self._name} has been overwritten since it was loaded. Load the model again. "
