@@ -6,8 +6,14 @@ NARROW_ARCHITECTURES = ("thumb", "armv7", "riscv32")
 
 
 def object_file(text: str, machine: llvm.TargetMachine) -> bytes:
-    with llvm.create_context() as context, optimized(text, machine, context) as module:
-        return machine.emit_object(module)
+    with llvm.create_context() as context:
+        try:
+            with optimized(text, machine, context) as module:
+                return machine.emit_object(module)
+        except BaseException:
+            # Closing the context frees its module, which a traceback may hold and free again.
+            context.detach()
+            raise
 
 
 def without_stack_note(code: bytes) -> bytes:
