@@ -11,6 +11,7 @@ from lowlite.codegen.llvm.objects import optimized
 ALLOCATED = 2  # ELF's SHF_ALLOC
 # For the C compiler's own routines, such as those for soft floats and for 64-bit division.
 HELPER_STACK_BYTES = 96
+THUMB1_HELPER_STACK_BYTES = 128  # there they call one another more deeply
 REALIGNMENT_BYTES = 16
 
 
@@ -33,10 +34,11 @@ def stack_bytes(text: str, machine: llvm.TargetMachine, entries: Sequence[str]) 
     with llvm.create_context() as context, optimized(unwinding, machine, context) as module:
         listing = machine.emit_assembly(module)
     bodies = dict(re.findall(r"^(\w+):\n(.*?)^\.Lfunc_end", listing, re.MULTILINE | re.DOTALL))
+    is_thumb1 = machine.triple.startswith("thumbv6m")
 
     def depth(name: str) -> int:
         if name not in bodies:
-            return HELPER_STACK_BYTES
+            return THUMB1_HELPER_STACK_BYTES if is_thumb1 else HELPER_STACK_BYTES
         callees = set(re.findall(r"^\t(?:bl|b|b\.w|call|tail)\t(\w+)", bodies[name], re.MULTILINE))
         return _frame_bytes(bodies[name]) + max(map(depth, callees), default=0)
 
