@@ -249,6 +249,7 @@ def test_the_command_reports_memory(tmp_path, capsys):
         ("--cpu x86-64 --float-abi soft", "--float-abi is only for cortex-m0plus"),
         ("--cpu rv32imc --float-abi hard", "rv32imc has no FPU"),
         ("--cpu cortex-m0", "Did you mean cortex-m0plus?"),
+        ("--cpu cortex-m3", "use --cpu cortex-m0plus"),
     ],
 )
 def test_bad_flags(flags, message, tmp_path, capsys):

@@ -104,6 +104,8 @@ def object_target(name: str, float_abi: str | None = None) -> Cpu:
     """As `device_target`, or a microcontroller."""
     if name in CORES:
         return Cpu(*core_for(name, float_abi)[:4])
+    if name.lower() in ("cortex-m1", "cortex-m3", "cortex-m23"):  # the nearest name would fault
+        raise InputError(f"For {name}, use --cpu cortex-m0plus, whose code runs on it.")
     if name not in (known := by_name(X86_CPUS | ARM_CPUS | HEXAGON_CPUS)):
         raise _unknown(name, "--cpu", [*known, *CORES])
     if float_abi:
