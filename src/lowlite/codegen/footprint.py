@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from llvmlite import binding as llvm
 
-from lowlite.codegen.llvm.objects import optimized
+from lowlite.codegen.llvm.objects import listing
 
 ALLOCATED = 2  # ELF's SHF_ALLOC
 # For the C compiler's own routines, such as those for soft floats and for 64-bit division.
@@ -31,9 +31,8 @@ def stack_bytes(text: str, machine: llvm.TargetMachine, entries: Sequence[str]) 
     LLVM tells the size of a frame only in the unwinding directives of a listing.
     """
     unwinding = text.replace(" nounwind ", " nounwind uwtable ")
-    with llvm.create_context() as context, optimized(unwinding, machine, context) as module:
-        listing = machine.emit_assembly(module)
-    bodies = dict(re.findall(r"^(\w+):\n(.*?)^\.Lfunc_end", listing, re.MULTILINE | re.DOTALL))
+    assembly = listing(unwinding, machine)
+    bodies = dict(re.findall(r"^(\w+):\n(.*?)^\.Lfunc_end", assembly, re.MULTILINE | re.DOTALL))
     is_thumb1 = machine.triple.startswith("thumbv6m")
 
     def depth(name: str) -> int:

@@ -1,15 +1,29 @@
 """From LLVM's text to an object file."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 from llvmlite import binding as llvm
 
 NARROW_ARCHITECTURES = ("thumb", "armv7", "riscv32")
 
 
 def object_file(text: str, machine: llvm.TargetMachine) -> bytes:
+    with _in_own_context(text, machine) as module:
+        return machine.emit_object(module)
+
+
+def listing(text: str, machine: llvm.TargetMachine) -> str:
+    with _in_own_context(text, machine) as module:
+        return machine.emit_assembly(module)
+
+
+@contextmanager
+def _in_own_context(text: str, machine: llvm.TargetMachine) -> Iterator[llvm.ModuleRef]:
     with llvm.create_context() as context:
         try:
             with optimized(text, machine, context) as module:
-                return machine.emit_object(module)
+                yield module
         except BaseException:
             # Closing the context frees its module, which a traceback may hold and free again.
             context.detach()
