@@ -139,4 +139,4 @@ def test_contributing_to_a_copy_of_the_project(tmp_path, monkeypatch):
             with open(destination, "a") as file:
                 file.write("\n\n" * bool(file.tell()) + addition)
     assert "Softplus" in Path("docs/operators.md").read_text("utf-8")
-    assert "Rows have at most 4096 elements." in Path("docs/delegates.md").read_text("utf-8")
+    assert "Needs rows of at most 4096 elements." in Path("docs/delegates.md").read_text("utf-8")

@@ -25,7 +25,7 @@ def _on_any_machine(rewrite: Callable[[Program], Program]) -> Pass:
 
 
 PASSES: dict[str, Pass] = {
-    "suppression": select_suppressions,
+    "suppression": _on_any_machine(select_suppressions),
     "simplify": _on_any_machine(simplify),
     "batches": split_batch,
     "masks": _on_any_machine(skip_masked_keys),

@@ -12,7 +12,6 @@ from lowlite import ir
 from lowlite.ir import Node, Program, Trait, Type, Value, regions
 from lowlite.ir.primitives import INT32, STATEMENT, primitive
 from lowlite.ir.regions import Region
-from lowlite.machines.description import Machine
 
 SUPPRESSIONS = ("non_max_suppression", "soft_non_max_suppression")
 MOST_LANES = 16
@@ -65,7 +64,7 @@ def suppression_kernel(operands: Sequence[Value], capacity: int) -> list[Value]:
     return [indices, ir.bitcast(scores, np.float32), total]
 
 
-def select_suppressions(program: Program, machine: Machine) -> Program:
+def select_suppressions(program: Program) -> Program:
     """Before composites are inlined. A single box needs no heap: it is just the best."""
 
     def selected(node: Node) -> list[Value] | None:
