@@ -159,7 +159,8 @@ def _contraction(node: Node, dot: Dot | None, machine: Machine) -> Value:
     batches = 1 if math.prod(y.shape[:-2]) == 1 else math.prod(batch)
     pixels = math.prod(batch) * rows // batches
     # Lanes along the depth need no packing, and waste nothing when the outputs are few.
-    is_thin = outputs <= 2 or (pixels < ROWS_TO_REPAY_PACKING and not y.node.is_constant)
+    few_rows = 2 if _is_transposed(x) or _is_transposed(y) else ROWS_TO_REPAY_PACKING - 1
+    is_thin = outputs <= 2 or (pixels <= few_rows and not y.node.is_constant)
     if dot is None or (is_thin and depth >= 4 * machine.lanes):
         return windows.contraction_as_reduction(node)
     layer = Layer((batches, 1, pixels, outputs), (1, 1), (1, 1), (1, 1), 1, depth)
@@ -169,3 +170,10 @@ def _contraction(node: Node, dot: Dot | None, machine: Machine) -> Value:
     x = encode(matrices.with_whole_squares(x, tile), node["zero_points"][0], dot)
     total = ir.slice_axis(tiled_product(x, pack_product(each, tile), tile=tile), 2, 0, pixels)
     return _corrected(ir.reshape(total, node.result.shape), node, dot, weights, [-1])
+
+
+def _is_transposed(x: Value) -> bool:
+    """Then its depth may be strided, and each row of the other operand would gather it again."""
+    while x.node.primitive in ("reshape", "neutral_tail"):
+        x = x.node.operands[0]
+    return x.node.primitive == "transpose"
