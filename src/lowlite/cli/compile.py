@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from lowlite.cli.options import Exact, Json
+from lowlite.cli.options import Exact, Json, MaxShape, MaxSize
 from lowlite.cli.terminal import show_json, show_line, show_table, size, tell
 from lowlite.tools.reporting import Report
 
@@ -27,22 +27,8 @@ def compile(
             help="Compile for this input shape too, as in image=4,224,224,3. Repeat it for more.",
         ),
     ] = None,
-    max_shape: Annotated[
-        list[str] | None,
-        Option(
-            metavar="NAME=SIZES",
-            help="Let an input's shape vary up to this, as in audio=1,16000.",
-        ),
-    ] = None,
-    max_size: Annotated[
-        int | None,
-        Option(
-            metavar="N",
-            min=1,
-            max=2**31 - 1,
-            help="The most that a size which depends on the data may be.",
-        ),
-    ] = None,
+    max_shape: MaxShape = None,
+    max_size: MaxSize = None,
     keep_tensors: Annotated[
         bool,
         Option("--keep-tensors", help="Keep every inner tensor for get_tensor. This is slower."),

@@ -6,7 +6,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from lowlite.cli.options import Exact, Json
+from lowlite.cli.options import Exact, Json, MaxShape, MaxSize
 from lowlite.cli.terminal import (
     show_json,
     show_line,
@@ -66,22 +66,8 @@ def export(
             help="For a library: compile for this input shape too, as in audio=1,16000.",
         ),
     ] = None,
-    max_shape: Annotated[
-        list[str] | None,
-        Option(
-            metavar="NAME=SIZES",
-            help="Let an input's shape vary up to this, as in audio=1,16000.",
-        ),
-    ] = None,
-    max_size: Annotated[
-        int | None,
-        Option(
-            metavar="N",
-            min=1,
-            max=2**31 - 1,
-            help="The most that a size which depends on the data may be.",
-        ),
-    ] = None,
+    max_shape: MaxShape = None,
+    max_size: MaxSize = None,
     float_abi: Annotated[
         FloatAbi | None,
         Option(

@@ -35,4 +35,20 @@ Rate = Annotated[
         help="The sample rate that the model expects. Default: from the model, or else 16000.",
     ),
 ]
+MaxShape = Annotated[
+    list[str] | None,
+    Option(
+        metavar="NAME=SIZES",
+        help="Let an input's shape vary up to this, as in audio=1,16000.",
+    ),
+]
+MaxSize = Annotated[
+    int | None,
+    Option(
+        metavar="N",
+        min=1,
+        max=2**31 - 1,
+        help="The most that a size which depends on the data may be.",
+    ),
+]
 Json = Annotated[bool, Option("--json", help="Print the report as JSON.")]

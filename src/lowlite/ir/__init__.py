@@ -102,6 +102,7 @@ from lowlite.ir.primitives import (
 from lowlite.ir.structure import (
     fingerprint,
     inline,
+    reader_counts,
     rebuild,
     rewrite,
     rewrite_knowing,

@@ -1,6 +1,7 @@
 """Looking at whole programs: verifying, comparing and rewriting them."""
 
 import hashlib
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -118,6 +119,11 @@ def _rebuilt(
 def inline(region: Program, operands: Sequence[Value]) -> list[Value]:
     """The region's results as functions of `operands`."""
     return rebuild(region.outputs, dict(zip(region.inputs, operands, strict=True)))
+
+
+def reader_counts(program: Program) -> Counter[Value]:
+    """How often each value is an operand or a result."""
+    return Counter([*program.results, *(x for node in program.nodes for x in node.operands)])
 
 
 def with_results(program: Program, results: Sequence[Value]) -> Program:

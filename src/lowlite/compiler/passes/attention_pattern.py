@@ -7,7 +7,6 @@ pattern is matched on primitives. f may scale the scores, cap them, and add or a
 from __future__ import annotations
 
 import math
-from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -22,7 +21,7 @@ MOST_STEPS = 12  # of f
 
 def rewrite_attention(program: Program, rule: Callable[[Node, Softmax], Value | None]) -> Program:
     """Try `rule` on each product of a softmax that nothing else reads."""
-    readers = Counter([*program.results, *(x for node in program.nodes for x in node.operands)])
+    readers = ir.reader_counts(program)
 
     def rewritten(old: Node, new: Node) -> Value | None:
         if not _is_float_product(old) or readers[_unwrapped(old.operands[0])] > 1:

@@ -1,7 +1,5 @@
 """Starting a tile's accumulators from the bias, which saves adding it afterwards."""
 
-from collections import Counter
-
 import numpy as np
 
 from lowlite import ir
@@ -13,7 +11,7 @@ BIASED = ("tiled_product", "tiled_depthwise", "banded_product", "banded_depthwis
 
 
 def absorb_biases(program: Program) -> Program:
-    readers = Counter([*program.results, *(x for node in program.nodes for x in node.operands)])
+    readers = ir.reader_counts(program)
 
     def absorbed(old: Node, new: Node) -> Value | None:
         if old.primitive != "add" or (bias := array_of(old.operands[1])) is None:

@@ -3,8 +3,6 @@
 Weight decay leaves many: nine in ten, in the last layers of a small MobileNet.
 """
 
-from collections import Counter
-
 import numpy as np
 
 from lowlite import ir
@@ -27,8 +25,7 @@ def drop_dead_channels(program: Program) -> Program:
 
 class _Pruner:
     def __init__(self, program: Program) -> None:
-        read = [*program.results, *(x for node in program.nodes for x in node.operands)]
-        self._readers, self.has_changed = Counter(read), False
+        self._readers, self.has_changed = ir.reader_counts(program), False
 
     def pruned(self, old: Node, new: Node) -> Value | None:
         if not _is_integer_layer(new) or new.attributes.get("groups", 1) > 1:
