@@ -12,6 +12,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from enum import Flag, auto
 from functools import cached_property
+from operator import attrgetter
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -116,45 +117,65 @@ class attributed_to:
     def __init__(self, *sources: str) -> None:
         self._sources = sources
 
-    def __enter__(self) -> None:
+    def __enter__(self) -> Callable[[tuple[str, ...]], object]:
+        """A function that changes the label for the rest of the block."""
         self._token = _sources.set(self._sources)
+        return _sources.set
 
     def __exit__(self, *exception: object) -> None:
         _sources.reset(self._token)
 
 
 class Node:
-    """One application of a primitive."""
+    """One application of a primitive. Most have one `result`, which is the first of `results`."""
+
+    __slots__ = (
+        "_symbols",
+        "attributes",
+        "definition",
+        "is_constant",
+        "operands",
+        "primitive",
+        "regions",
+        "result",
+        "results",
+        "root",
+        "size_sources",
+        "sources",
+    )
 
     def __init__(self, primitive: str, operands: Sequence[Value], **attributes: Any) -> None:
         self.primitive, self.definition = primitive, PRIMITIVES[primitive]
         self.attributes, self.sources = attributes, _sources.get()
         self.regions: tuple[Program, ...] = attributes.get("regions", ())
-        self._symbols = symbols_in(tuple(attributes.values())) if attributes else []
+        self._symbols = tuple(symbols_in(tuple(attributes.values()))) if attributes else ()
         types = self.definition.typing(*operands, **attributes)
-        self._connect(tuple(operands), [types] if isinstance(types, Type) else types)
+        self._connect(tuple(operands), types)
 
-    def _connect(self, operands: tuple[Value, ...], types: Sequence[Type]) -> None:
+    def _connect(self, operands: tuple[Value, ...], types: Type | Sequence[Type]) -> None:
         self.operands = operands
-        self.results = tuple([Value(self, index, type) for index, type in enumerate(types)])
+        if isinstance(types, Type):
+            self.result = Value(self, 0, types)
+            self.results: tuple[Value, ...] = (self.result,)
+        else:
+            self.results = tuple([Value(self, index, type) for index, type in enumerate(types)])
+            if self.results:
+                self.result = self.results[0]
         # What must run first to reveal the symbolic sizes that the attributes mention.
         self.size_sources: tuple[Value, ...] = ()
         if self._symbols or self.regions:
             definitions = [symbol.definition for symbol in self._symbols]
             definitions += [x for region in self.regions for x in region.outer_size_sources]
             self.size_sources = tuple(dict.fromkeys(filter(None, definitions)))
-        # One parameter that it depends on. Regions capture nothing, so that tells its scope.
-        self.root: Value | None = self.results[0] if self.primitive == "parameter" else None
+        root = self.result if self.primitive == "parameter" else None
         # A loop may never end, so only a run enters it.
-        waits = self.root or self._symbols or self.size_sources or self.primitive == "loop"
-        self.is_constant: bool = not waits
+        waits = bool(root or self._symbols or self.size_sources or self.primitive == "loop")
         for x in operands:
-            self.root = self.root or x.node.root
-            self.is_constant &= x.node.is_constant
-
-    @property
-    def result(self) -> Value:
-        return self.results[0]
+            root = root or x.node.root
+            waits = waits or not x.node.is_constant
+        # One parameter that it depends on. Regions capture nothing, so that tells its scope.
+        self.root: Value | None = root
+        self.is_constant: bool = not waits
 
     def has(self, traits: Trait) -> bool:
         """Whether its primitive has any of these."""
@@ -165,14 +186,20 @@ class Node:
 
     def replace(self, operands: Sequence[Value] | None = None, **attributes: Any) -> Node:
         operands = self.operands if operands is None else tuple(operands)
-        if attributes or [x.type for x in operands] != [x.type for x in self.operands]:
+        if attributes or [*map(_type_of, operands)] != [*map(_type_of, self.operands)]:
             with attributed_to(*self.sources):
                 return Node(self.primitive, operands, **self.attributes | attributes)
         # Most of what a pass does is this rewiring, which needs no second look at the types.
         twin = object.__new__(Node)
-        vars(twin).update(vars(self))
-        twin._connect(operands, [x.type for x in self.results])
+        twin.primitive, twin.definition = self.primitive, self.definition
+        twin.attributes, twin.sources = self.attributes, self.sources
+        twin.regions, twin._symbols = self.regions, self._symbols
+        is_single = len(self.results) == 1
+        twin._connect(operands, self.result.type if is_single else [*map(_type_of, self.results)])
         return twin
+
+
+_type_of = attrgetter("type")
 
 
 def _operator(primitive: str, reflected: bool = False) -> Callable[[Value, Any], Value]:

@@ -8,15 +8,15 @@ of its elements once.
 import math
 from collections import defaultdict
 from collections.abc import Hashable
-from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from lowlite.ir import Node, Program, Trait, Value
 
 DEEPEST = 48  # nodes from a root to a leaf; bounds register pressure and recursion
+_READS_MEMORY = Trait.TILED | Trait.CONTROL | Trait.ASSEMBLY
 
 
-@dataclass(frozen=True)
-class _Site:
+class _Site(NamedTuple):
     """Where a value is read: in which kernel, and through which changes of index."""
 
     root: Node
@@ -60,7 +60,8 @@ def stored_values(program: Program) -> set[Value]:
         for position, x in enumerate(node.operands):
             if _must_be_stored(node, position, is_root=not depth):
                 stored.add(addressed(x) if node.has(Trait.TILED) else x)
-            sites[x].update(_site_of_operand(site, node, position) for site in readers)
+            for site in readers:
+                sites[x].add(_site_of_operand(site, node, position))
             depths[x] = max(depths[x], depth + 1)
     return stored
 
@@ -78,13 +79,14 @@ def _anchor_of(node: Node) -> Node | None:
 
 def updates_in_place(program: Program, stored: set[Value]) -> set[Node]:
     """The updates and scatters that may overwrite their array, since nothing reads it later."""
+    if not (updates := {node for node in program.nodes if node.has(Trait.UPDATE)}):
+        return updates
     times = {node: time for time, node in enumerate(program.nodes)}
-    updates = {node for node in times if node.has(Trait.UPDATE)}
     last_read: dict[Value, float] = defaultdict(float, dict.fromkeys(program.results, math.inf))
     for node in reversed(program.nodes):
         # An unstored value is read when its readers run, and these others may share its memory.
         is_lazy = stored.isdisjoint(node.results) or node.has(Trait.MAY_ALIAS)
-        time = max(times[node], *(last_read[x] if is_lazy else 0 for x in node.results))
+        time = max([times[node], *map(last_read.__getitem__, node.results if is_lazy else ())])
         for position, x in enumerate(node.operands):
             is_changed = node in updates and position == 0  # it is copied just before
             last_read[x] = max(last_read[x], time - 0.5 * is_changed)
@@ -117,23 +119,28 @@ def _must_be_stored(node: Node, position: int, is_root: bool) -> bool:
         case "pad" | "update_slice" | "scatter" | "sort_indices":
             return position == 0
     # An assembly's parts are stored in the hope that they can be stored in place.
-    return node.has(Trait.TILED | Trait.CONTROL | Trait.ASSEMBLY) or is_reinterpretation(node)
+    return node.has(_READS_MEMORY) or is_reinterpretation(node)
 
 
 def _site_of_operand(site: _Site, node: Node, position: int) -> _Site:
-    x, result = node.operands[position], node.results[0]
-    moved = replace(site, path=(site.path, node, position))
-    if node.has(Trait.KEEPS_POSITIONS):
-        return site if x.size == result.size else replace(moved, repeats=True)
+    x, result = node.operands[position], node.result
+    if node.has(Trait.KEEPS_POSITIONS) and x.size == result.size:
+        return site
+    if node.primitive == "reshape" and x.shape[-1:] == result.shape[-1:]:
+        return site
+    repeats = site.repeats or not _reads_once(node, position)
+    return _Site(site.root, (site.path, node, position), repeats)
+
+
+def _reads_once(node: Node, position: int) -> bool:
+    """Whether a node that moves elements reads none of this operand's twice."""
     match node.primitive:
-        case "reshape":
-            return site if x.shape[-1:] == result.shape[-1:] else moved
-        case "transpose" | "slice" | "reduce" | "scan":
-            return moved
-        case "dynamic_slice" if position == 0:
-            return moved
-        case "update_slice" | "scatter" if position == 1:
-            return moved
-        case "gather" if position > 0 and x.size == result.size:
-            return moved
-    return replace(moved, repeats=True)
+        case "reshape" | "transpose" | "slice" | "reduce" | "scan":
+            return True
+        case "dynamic_slice":
+            return position == 0
+        case "update_slice" | "scatter":
+            return position == 1
+        case "gather":
+            return position > 0 and node.operands[position].size == node.result.size
+    return False
