@@ -10,7 +10,7 @@ from typing import Any, BinaryIO, TypeAlias
 from lowlite.errors import InputError
 from lowlite.system.permissions import copy_permissions
 
-Content: TypeAlias = bytes | bytearray | list[Any]  # A list holds buffers, to write one by one.
+Content: TypeAlias = bytes | bytearray | list[Any] | Iterator[Any]  # one buffer, or several
 
 _MOST_LINKS = 40  # as in Linux
 
@@ -141,7 +141,7 @@ def _create(path: Path, mode: int) -> BinaryIO:
 
 
 def _write(file: BinaryIO, content: Content) -> None:
-    file.writelines(content if isinstance(content, list) else [content])
+    file.writelines(content if isinstance(content, list | Iterator) else [content])
 
 
 def _discard(path: Path) -> None:

@@ -12,6 +12,7 @@ import lowlite
 from lowlite import ir
 from lowlite.compiler.pipeline import optimize
 from lowlite.machines.instruction_sets import MACHINES
+from lowlite.runtime.weights import Packer
 
 OUTPUTS, DEPTH, INT32 = 203, 192, np.dtype(np.int32)
 
@@ -43,8 +44,9 @@ def packed(nodes):
 def test_any_number_of_rows_reads_the_same_bytes(machine, kind, bits):
     programs = (lowlite.lower(fully_connected(kind, rows)) for rows in (1, 2, 5, 64))
     first, *others = (packed(optimize(x, MACHINES[machine]).nodes) for x in programs)
+    packer = Packer()
     for arrays in others:
-        assert [x.tobytes() for x in arrays] == [x.tobytes() for x in first]
+        assert [*map(packer.place, arrays)] == [*map(packer.place, first)]
     assert bits <= 8 * first[0].nbytes / (OUTPUTS * DEPTH) < 1.5 * bits  # the last strip is padded
 
 

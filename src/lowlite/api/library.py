@@ -61,7 +61,7 @@ def to_library(
     for path, source in sources.values():
         lowering = _Lowering(source.model, request)
         try:
-            lowered.append(lowering.lowered(path.name, tables.fingerprint(source.content)))
+            lowered.append(lowering.lowered(path.name, tables.fingerprint(bytes(source.content))))
         except Error as error:
             raise type(error)(f"{path}: {error}") from None
         notes += [f"{path}: {note}" for note in lowering.notes]

@@ -14,6 +14,7 @@ from lowlite.ir.core import (
     require,
     schedule,
 )
+from lowlite.ir.deferred import Deferred, Elements
 from lowlite.ir.dimensions import (
     Dimension,
     Expression,
@@ -99,6 +100,7 @@ from lowlite.ir.primitives import (
     scaled_contract,
     scan,
 )
+from lowlite.ir.recipes import Transformed, recipe_for
 from lowlite.ir.structure import (
     fingerprint,
     inline,

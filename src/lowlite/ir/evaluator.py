@@ -38,7 +38,7 @@ def constant_value(value: Value, known: Mapping[Value, Array] = {}) -> Array | N
     `known` has the arrays of values that need not be worked out again.
     """
     if value.node.primitive == "constant":
-        return value.node["array"]
+        return np.asarray(value.node["array"])
     if not value.node.is_constant:
         return None
     nodes = schedule([value], known)

@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from lowlite.ir import primitives
 from lowlite.ir.core import Node, Program, Type, Value, as_value, is_float, require
+from lowlite.ir.deferred import Elements
 from lowlite.ir.dimensions import Dimension, Expression, Shape, as_symbol, product, symbol
 
 _LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
@@ -31,9 +32,9 @@ def constant(array: ArrayLike | Dimension, dtype: DTypeLike | None = None) -> Va
     return as_value(array, dtype)
 
 
-def narrow_constant(array: np.ndarray, bits: int | None) -> Value:
-    """Bytes that all fit in so many bits. With None, any array."""
-    return primitives.constant(array=array, bits=bits) if bits else constant(array)
+def narrow_constant(array: Elements, bits: int | None = None) -> Value:
+    """Bytes that all fit in so many bits. With None, any array. A deferred one stays so."""
+    return Node("constant", [], array=array, **{"bits": bits} if bits else {}).result
 
 
 def full(shape: Sequence[Dimension], fill: Any, dtype: DTypeLike | None = None) -> Value:
@@ -245,9 +246,9 @@ def reduce(
 
 
 def integer_sum(x: Value, axes: Sequence[int]) -> Value:
-    """In int32. Stored weights are summed at once, which spares a copy four times their size."""
+    """In int32. An array at hand is summed at once, which spares a copy four times its size."""
     stored = x.node.operands[0] if x.node.primitive == "reshape" else x
-    if stored.node.primitive == "constant":
+    if stored.node.primitive == "constant" and isinstance(stored.node["array"], np.ndarray):
         return constant(stored.node["array"].reshape(x.shape).sum(tuple(axes), np.int32))
     return reduce(convert(x, np.int32), "add", axes)
 

@@ -22,6 +22,7 @@ from lowlite.ir.core import (
     is_integer,
     require,
 )
+from lowlite.ir.deferred import Elements
 from lowlite.ir.dimensions import Dimension, Shape, bounds, larger, product
 from lowlite.ir.indexing import Clamped, Position
 from lowlite.ir.regions import Region
@@ -141,7 +142,7 @@ def parameter(*, type: Type, name: str = "") -> Type:
 
 
 @primitive(Trait.NEVER_FOLDED)
-def constant(*, array: np.ndarray, bits: int | None = None) -> Type:
+def constant(*, array: Elements, bits: int | None = None) -> Type:
     """With `bits`, whoever makes it vouches that every element fits in as many."""
     require(not bits or (array.dtype in (np.int8, np.uint8) and bits < 8), "only bytes can narrow")
     return Type(array.dtype, array.shape, bits)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from lowlite.ir.core import Node, Program, Type, Value
+from lowlite.ir.deferred import Deferred
 
 
 def format_program(program: Program) -> str:
@@ -60,8 +61,8 @@ def _attributes(node: Node) -> Iterator[str]:
 
 
 def _format_attribute(item: Any) -> str:
-    if isinstance(item, np.ndarray):
-        if item.size > 6 or item.ndim > 1:
+    if isinstance(item, np.ndarray | Deferred):
+        if isinstance(item, Deferred) or item.size > 6 or item.ndim > 1:
             return f"<{Type(item.dtype, item.shape)}>"
         return f"[{', '.join(map(str, item))}]" if item.ndim else str(item[()])
     if isinstance(item, tuple):

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from lowlite.ir.core import Node, Program, State, Type, Value, attributed_to, require, schedule
+from lowlite.ir.deferred import Deferred
 from lowlite.ir.dimensions import Dimension, Symbol, as_symbol, substitute, symbol, symbols_in
 from lowlite.ir.primitives import may_match
 
@@ -61,6 +62,8 @@ def _tokens(program: Program, renamed: dict[Symbol, Dimension]) -> Iterator[Any]
             yield f"{len(item)} items"
             for part in item:
                 yield from tokens_of(part)
+        elif isinstance(item, Deferred):
+            yield item.digest
         elif isinstance(item, np.ndarray):
             yield f"{item.dtype}{item.shape}"
             yield repr(item.tolist()) if item.dtype.kind == "O" else item.ravel().view(np.uint8)

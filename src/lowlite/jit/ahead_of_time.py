@@ -165,5 +165,6 @@ def _built(
         # One pack takes all the weights. It is still growing, so an artifact's key for it is moot.
         packer = Packer()
         built = [{key: versions(x, packer) for key, x in one.programs.items()} for one in family]
+        weights = [*packer.content.in_order()]
         for model, artifacts in zip(family, built, strict=True):
-            yield model, CpuCode(artifacts, posix, windows), packer.content.in_order()
+            yield model, CpuCode(artifacts, posix, windows), weights

@@ -19,11 +19,11 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from lowlite.jit.records import array_bytes, decode, encode
+from lowlite.jit.records import array_bytes, buffers_of, decode, encode
 from lowlite.runtime.weights import Scattered
 from lowlite.system.cpu import cpu_identity
 from lowlite.system.forks import delaying_forks
-from lowlite.system.pages import evict_pages, map_file
+from lowlite.system.pages import evict_pages, map_file, page_out
 from lowlite.system.trust import is_private
 from lowlite.version import __version__
 
@@ -141,9 +141,8 @@ class DiskCache:
                 content = map_file(file)
         except (OSError, ValueError):
             return None
-        if content[-_CHECKSUM_BYTES:] != _checksum(
-            key, _passing_through(content[:-_CHECKSUM_BYTES])
-        ):
+        *_, checksum = _checked(key, _passing_through(content[:-_CHECKSUM_BYTES]))
+        if content[-_CHECKSUM_BYTES:] != checksum:
             return None
         with suppress(OSError):
             os.utime(path)
@@ -154,9 +153,7 @@ class DiskCache:
     def page_out(self) -> None:
         """The large entries that it has read take no memory until they are used again."""
         for reference in self._large:
-            if (mapping := reference()) is not None:
-                content = np.frombuffer(mapping, np.uint8)
-                evict_pages(content.ctypes.data, content.size)
+            page_out(reference())
 
     def write(self, key: str, entry: object) -> None:
         from pathlib import Path
@@ -166,12 +163,26 @@ class DiskCache:
         pieces = encode(entry)
         if (size := sum(map(len, pieces))) > MAX_BYTES // 2:
             return
-        pieces.append(_checksum(key, pieces))
         with suppress(OSError):
-            os.makedirs(self.folder, 0o700, exist_ok=True)
-            if is_private(self.folder, os.stat(self.folder)):
+            if self._has_private_folder():
                 self._make_room(size)
-                write_atomically(Path(self.folder, key), pieces, 0o600)
+                write_atomically(Path(self.folder, key), _checked(key, buffers_of(pieces)), 0o600)
+
+    def mapped_copy(self, pieces: Iterable[bytes]) -> memoryview | None:
+        """In a file without a name, which nothing can change and which ends with its mapping."""
+        from tempfile import TemporaryFile
+
+        with suppress(OSError):
+            if self._has_private_folder():
+                with TemporaryFile(dir=self.folder) as file:
+                    file.writelines(pieces)
+                    file.flush()
+                    return map_file(file)
+        return None
+
+    def _has_private_folder(self) -> bool:
+        os.makedirs(self.folder, 0o700, exist_ok=True)
+        return is_private(self.folder, os.stat(self.folder))
 
     def holds(self, key: str) -> bool:
         return os.path.exists(os.path.join(self.folder, key))
@@ -209,12 +220,13 @@ def _passing_through(mapping: memoryview) -> Iterator[np.ndarray]:
             evict_pages(piece.ctypes.data, piece.size)
 
 
-def _checksum(key: str, pieces: Iterable[Any]) -> bytes:
-    """It covers the key, so that an entry under another's name is a miss."""
+def _checked(key: str, pieces: Iterable[Any]) -> Iterator[Any]:
+    """They, then their checksum. It covers the key, so an entry under another's name is a miss."""
     checksum = zlib.crc32(key.encode())
     for piece in pieces:
         checksum = zlib.crc32(piece, checksum)
-    return checksum.to_bytes(_CHECKSUM_BYTES, "little")
+        yield piece
+    yield checksum.to_bytes(_CHECKSUM_BYTES, "little")
 
 
 Cache = DiskCache | MemoryCache

@@ -45,6 +45,8 @@ class _Store:
         with delaying_forks(may_log=False):
             records = (*outline.RECORDS, *segments.RECORDS)
             self.cache: Cache = DiskCache(records) if source.is_on_disk else IN_MEMORY
+            if isinstance(self.cache, DiskCache):
+                source.copy_with(self.cache.mapped_copy)
             self.model = digest(host_stamp(), source.digest, guard)
         self.weights = Weights(self.cache, digest(self.model, "weights"), guard)
 
@@ -97,7 +99,7 @@ class Loader:
 
         options = Options(self.team is not None, not self.exact, self.timer is not None, self.guard)
         packer = self._store.weights.packer()
-        self.cache.page_out()  # to make room, since packing holds the stored weights a second time
+        self.cache.page_out()  # to make room for the compiler
         artifact = build(program, host_target(), packer, options, KernelCache(self.cache))
         self._store.weights.add(packer)
         self.cache.write(key, artifact)

@@ -7,7 +7,7 @@ aligned so that they can be used where they lie. Decoding makes only the types t
 import json
 import math
 import struct
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -20,11 +20,17 @@ _LENGTH = struct.Struct("<Q")
 
 
 def encode(entry: object) -> list[Any]:
-    """The bytes in pieces, which are views: weights go to a file without a copy."""
+    """The bytes in pieces. Each is a buffer that needed no copy, or else `Scattered`."""
     arrays = _Arrays()
     document = json.dumps(_encode(entry, arrays)).encode()
     padding = bytes(-(_LENGTH.size + len(document)) % ALIGNMENT)
     return [_LENGTH.pack(len(document)), document, padding, *arrays.pieces]
+
+
+def buffers_of(pieces: Iterable[Any]) -> Iterator[Any]:
+    """Of an encoded entry. Weights are computed as their turn comes."""
+    for piece in pieces:
+        yield from piece.in_order() if isinstance(piece, Scattered) else [piece]
 
 
 def decode(content: memoryview, records: Iterable[type]) -> Any:
@@ -70,25 +76,19 @@ class _Arrays:
         self.pieces: list[Any] = []
         self.size = 0
 
-    def add(self, content: bytes | np.ndarray) -> int:
+    def add(self, content: bytes | np.ndarray | Scattered) -> int:
         """The offset that it will have."""
         offset = _aligned(self.size)
         self.pieces += [bytes(offset - self.size), content]
         self.size = offset + len(content)
         return offset
 
-    def add_scattered(self, content: Scattered) -> int:
-        start = self.add(b"")
-        self.pieces += content.in_order()
-        self.size += content.size
-        return start
-
 
 def _encode(item: Any, arrays: _Arrays) -> Any:
     if isinstance(item, dict):
         return {"items": _encode(list(item.items()), arrays)}
     if isinstance(item, Scattered):
-        return {"dtype": "uint8", "shape": [item.size], "offset": arrays.add_scattered(item)}
+        return {"dtype": "uint8", "shape": [item.size], "offset": arrays.add(item)}
     if hasattr(item, "_fields"):
         return {"record": type(item).__name__, "fields": _encode([*item], arrays)}
     if isinstance(item, tuple | list):

@@ -7,19 +7,21 @@ import hashlib
 import io
 import os
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, BinaryIO
 
 from lowlite.errors import InputError
 from lowlite.system import IS_POSIX
 from lowlite.system.forks import delaying_forks
-from lowlite.system.pages import read_at, trim_heap
+from lowlite.system.pages import page_out, read_at, trim_heap
 
 if TYPE_CHECKING:
     from lowlite.model import Model, ModelSource
 
 MOST_HELD_BYTES = 2**24
 _READ_AT_ONCE = 2**20
+
+Copier = Callable[[Iterable[bytes]], memoryview | None]
 
 
 class FileContent(bytes):
@@ -39,7 +41,8 @@ class Source:
         self.is_on_disk = isinstance(source, str | os.PathLike | FileContent)
         self.path = os.fspath(source) if isinstance(source, str | os.PathLike) else None
         self._name = "The content" if self.path is None else self.path
-        self._content: bytes | None = None
+        self._content: bytes | memoryview | None = None
+        self._mapped_copy: Copier = lambda pieces: None
         self._model: Model | None = None
         self._file: BinaryIO | None = None
         self._span = range(2**62) if span is None else span
@@ -70,24 +73,37 @@ class Source:
             yield piece
             offset += len(piece)
 
+    def _checked_pieces(self) -> Iterator[bytes]:
+        digest = hashlib.sha256()
+        for piece in self._pieces():
+            digest.update(piece)
+            yield piece
+        if digest.digest() != self._checksum:
+            raise InputError(
+                f"{self._name} has been overwritten since it was loaded. Load the model again. "
+                "To replace a model that is in use, write a new file and rename it."
+            )
+
+    def copy_with(self, mapped_copy: Copier) -> None:
+        """A large file's copy then goes to the disk, and is in memory only while it is read."""
+        self._mapped_copy = mapped_copy
+
     @property
-    def content(self) -> bytes:
+    def content(self) -> bytes | memoryview:
+        if self._content is None:
+            self._content = self._mapped_copy(self._checked_pieces())
         if self._content is None:
             copy = io.BytesIO(bytes(self._size))  # growing it would leave copies in the heap
-            copy.writelines(self._pieces())
-            copy.truncate()
-            if hashlib.sha256(content := copy.getvalue()).digest() != self._checksum:
-                raise InputError(
-                    f"{self._name} has been overwritten since it was loaded. Load the model again. "
-                    "To replace a model that is in use, write a new file and rename it."
-                )
-            self._content = content
+            copy.writelines(self._checked_pieces())
+            self._content = copy.getvalue()
         return self._content
 
     def release(self) -> None:
         """Free what compiling has read of a large file. It is read again if it is needed."""
-        if self._file and self._content:
-            self._content = self._model = None
+        if self._file and self._model:
+            page_out(self._content)
+            self._model = None
+            self._content = self._content if isinstance(self._content, memoryview) else None
             gc.collect()
             trim_heap()
 

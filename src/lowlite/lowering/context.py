@@ -11,10 +11,8 @@ from lowlite import ir
 from lowlite.errors import UnsupportedError
 from lowlite.ir.extent import check_extent
 from lowlite.limits import MAX_UNROLLED_OPERATORS
+from lowlite.lowering.stored import stored_constant
 from lowlite.model import Model, Operator, Tensor
-from lowlite.model.elements import PACKED_BITS
-from lowlite.model.graph import dense_elements
-from lowlite.model.storage import storage_dtype
 
 
 @dataclass(eq=False)
@@ -54,8 +52,7 @@ class Context:
     def constant(self, tensor: Tensor) -> ir.Value:
         if tensor not in self._constants:
             ir.require(tensor.is_constant, f"nothing writes tensor {tensor.name!r}")
-            array = np.asarray(dense_elements(tensor), storage_dtype(tensor))
-            self._constants[tensor] = ir.narrow_constant(array, PACKED_BITS.get(tensor.type))
+            self._constants[tensor] = stored_constant(tensor)
         return self._constants[tensor]
 
     def first_value(self, key: str, default: np.ndarray) -> np.ndarray:

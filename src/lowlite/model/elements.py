@@ -69,9 +69,12 @@ def unpack(content: np.ndarray, type: str, count: int) -> np.ndarray:
         return np.array([content[start:end].tobytes() for start, end in pairwise(offsets)], object)
     content = content[: stored_size(type, count)]  # a buffer may be padded
     if bits := PACKED_BITS.get(type):
-        # Shifting a field to the top of its byte and back extends its sign.
-        fields = np.stack([content << shift for shift in range(8 - bits, -1, -bits)], axis=1)
-        carrier = fields.reshape(-1)[:count].view(np.uint8 if type == "UINT4" else np.int8)
+        # Each field goes to the top of its own byte of a word. Shifting it back extends its sign.
+        words = content.astype(f"<u{8 // bits}")
+        words <<= 8 - bits
+        for _ in range(8 // bits - 1):
+            words |= words << (8 - bits)
+        carrier = words.view(np.uint8 if type == "UINT4" else np.int8)[:count]
         return np.right_shift(carrier, 8 - bits, out=carrier)
     if type == "BOOL" and content.max(initial=0) > 1:
         return content != 0

@@ -1,12 +1,13 @@
 """Weights, apart from the code that reads them. Each array is stored once, whoever reads it.
 
-Arrays are known by their content. A compile finds those that an earlier one stored, and puts the
-rest into one new pack, in the order of their use: a kernel prefetches what follows its own weights.
+Arrays are known by their content, or by their recipe. A compile finds those that an earlier one
+stored, and puts the rest into one new pack, in the order of their use: a kernel prefetches what
+follows its own weights.
 """
 
 import hashlib
-from collections.abc import Mapping
-from typing import NamedTuple
+from collections.abc import Iterator, Mapping
+from typing import Protocol
 
 import numpy as np
 
@@ -17,26 +18,49 @@ Place = tuple[str, int]  # a pack's key, and an offset in it
 NEW_PACK = ""  # stands for the key of a pack that is still being filled
 
 
-class Scattered(NamedTuple):
-    """Bytes that need not be copied together in order to be written to a file."""
+class Recipe(Protocol):
+    """An array that is computed only when it is stored."""
 
-    size: int
-    pieces: tuple[tuple[int, np.ndarray], ...]  # by rising offset, with zeros between
+    nbytes: int
+
+    @property
+    def digest(self) -> str: ...
+
+    def slabs(self) -> Iterator[np.ndarray]: ...
+
+
+def _bytes_of(array: np.ndarray) -> np.ndarray:
+    return np.ascontiguousarray(array).reshape(-1).view(np.uint8)
+
+
+class Scattered:
+    """Bytes that need never be in memory together in order to be written to a file."""
+
+    def __init__(self, size: int, pieces: tuple[tuple[int, np.ndarray | Recipe], ...]) -> None:
+        self.size, self._pieces = size, pieces  # by rising offset, with zeros between
+
+    def __len__(self) -> int:
+        return self.size
+
+    def _slabs(self) -> Iterator[tuple[int, np.ndarray]]:
+        for offset, piece in self._pieces:
+            for slab in map(_bytes_of, [piece] if isinstance(piece, np.ndarray) else piece.slabs()):
+                yield offset, slab
+                offset += slab.size
 
     def gathered(self, guards: Spans = ()) -> np.ndarray:
         memory = aligned_zeros(self.size, guards)
-        for offset, piece in self.pieces:
-            memory[offset : offset + piece.size] = piece
+        for offset, slab in self._slabs():
+            memory[offset : offset + slab.size] = slab
         return memory
 
-    def in_order(self) -> list[bytes | np.ndarray]:
+    def in_order(self) -> Iterator[bytes | np.ndarray]:
         """The pieces, and the zeros around them."""
-        parts: list[bytes | np.ndarray] = []
         end = 0
-        for offset, piece in self.pieces:
-            parts += [bytes(offset - end), piece]
-            end = offset + piece.size
-        return [*parts, bytes(self.size - end)]
+        for offset, slab in self._slabs():
+            yield from (bytes(offset - end), slab)
+            end = offset + slab.size
+        yield bytes(self.size - end)
 
 
 class Pack:
@@ -61,16 +85,19 @@ class Packer:
     def __init__(self, stored: Mapping[str, Place] = {}, guard: str = "") -> None:
         self._stored, self._pool = stored, Pool(guard)
         self._offsets: dict[str, int] = {}  # in the new pack, by digest
-        self._pieces: list[tuple[int, np.ndarray]] = []
+        self._pieces: list[tuple[int, np.ndarray | Recipe]] = []
 
-    def place(self, array: np.ndarray) -> Place:
-        content = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
-        digest = hashlib.sha256(content.data).hexdigest()[:32]
+    def place(self, array: np.ndarray | Recipe) -> Place:
+        if isinstance(array, np.ndarray):
+            array = _bytes_of(array)
+            digest = hashlib.sha256(array.data).hexdigest()[:32]
+        else:
+            digest = array.digest
         if digest in self._stored:
             return self._stored[digest]
         if digest not in self._offsets:
-            self._offsets[digest] = self._pool.reserve(content.size)
-            self._pieces.append((self._offsets[digest], content))
+            self._offsets[digest] = self._pool.reserve(array.nbytes)
+            self._pieces.append((self._offsets[digest], array))
         return NEW_PACK, self._offsets[digest]
 
     @property

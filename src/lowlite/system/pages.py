@@ -88,7 +88,9 @@ else:
         """Unlike Python's own mappings, this does not keep the file open."""
         size = os.fstat(file.fileno()).st_size
         address = _map(size, mmap.PROT_READ, mmap.MAP_PRIVATE, file.fileno())
-        return _owning(address, size, _munmap, size)
+        memory = _owning(address, size, _munmap, size)
+        memory.obj.file_pages = address, size  # type: ignore[attr-defined]
+        return memory
 
     def read_at(file: BinaryIO, offset: int, size: int) -> bytes:
         """The file's position is left alone, since forked processes share it."""
@@ -101,6 +103,14 @@ else:
     def evict_pages(address: int, size: int) -> None:
         """Of a mapped file only. They stop counting as this process's until it reads them again."""
         _library.madvise(c_void_p(address), c_size_t(size), mmap.MADV_DONTNEED)
+
+
+def page_out(view: object) -> None:
+    """If it is an array or a memoryview within what `map_file` gave, evict all of that file."""
+    while (owner := getattr(view, "base", getattr(view, "obj", None))) is not None:
+        view = owner
+    if pages := getattr(view, "file_pages", None):
+        evict_pages(*pages)
 
 
 def blank_pages(size: int) -> mmap.mmap:

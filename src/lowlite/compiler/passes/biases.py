@@ -3,7 +3,7 @@
 import numpy as np
 
 from lowlite import ir
-from lowlite.compiler.passes.simplify import array_of
+from lowlite.compiler.passes.simplify import is_folded
 from lowlite.compiler.schedule.fusion import beneath_reshape
 from lowlite.ir import Node, Program, Value
 
@@ -14,7 +14,7 @@ def absorb_biases(program: Program) -> Program:
     readers = ir.reader_counts(program)
 
     def absorbed(old: Node, new: Node) -> Value | None:
-        if old.primitive != "add" or (bias := array_of(old.operands[1])) is None:
+        if old.primitive != "add" or not is_folded(bias := old.operands[1]):
             return None
         total = old.operands[0]
         anchor = beneath_reshape(total)
@@ -23,7 +23,8 @@ def absorb_biases(program: Program) -> Program:
         if not (is_private and is_per_channel and total.shape[-1:] == anchor.shape[-1:]):
             return None
         tiled = beneath_reshape(new.operands[0]).node
-        packed = np.resize(bias, anchor.shape[-1]).take(tiled["tile"].channels, mode="clip")
+        packed = np.resize(np.asarray(bias.node["array"]), anchor.shape[-1])
+        packed = packed.take(tiled["tile"].channels, mode="clip")
         started = tiled.replace([*tiled.operands, ir.constant(packed)]).result
         return ir.reshape(started, total.shape)
 

@@ -24,6 +24,7 @@ class _Simplifier:
     """Constants are folded only where run-time work reads them.
 
     So the steps of packing a layer's weights are evaluated together, and only the last is kept.
+    For large weights even that waits, as a recipe, until something reads the result.
     """
 
     def __init__(self, program: Program) -> None:
@@ -53,9 +54,10 @@ class _Simplifier:
 
     def folded(self, x: Value) -> Value:
         if x in self._foldable and x not in self._folded:
-            self._arrays[x] = np.asarray(ir.constant_value(x, self._arrays))
+            if (recipe := ir.recipe_for(x, self._folded)) is None:
+                self._arrays[x] = np.asarray(ir.constant_value(x, self._arrays))
             with ir.attributed_to(*x.node.sources):
-                constant = ir.narrow_constant(self._arrays[x], x.type.bits)
+                constant = ir.narrow_constant(recipe or self._arrays[x], x.type.bits)
             (self._folded[x],) = self.simplified(constant.node)
         return self._folded.get(x, x)
 
@@ -78,9 +80,13 @@ def _array_key(array: np.ndarray, node: Node) -> Hashable:
     return (array.dtype, array.shape, array.tobytes()) if array.size <= 256 else node
 
 
+def is_folded(x: Value) -> bool:
+    return x.node.primitive == "constant"
+
+
 def array_of(x: Value) -> np.ndarray | None:
-    """The elements of a value that has been folded."""
-    return x.node["array"] if x.node.primitive == "constant" else None
+    """The elements of a value that has been folded. Deferred ones are computed for each call."""
+    return np.asarray(x.node["array"]) if is_folded(x) else None
 
 
 def _is_worth_folding(node: Node) -> bool:
@@ -135,8 +141,11 @@ def _by_algebra(node: Node) -> Value | Sequence[Value] | None:
 
 
 def _is_all(x: Value, number: float) -> bool:
-    array = array_of(x)
-    return array is not None and bool((array == number).all())
+    if not is_folded(x):
+        return False
+    array = x.node["array"]
+    slabs = array.slabs() if isinstance(array, ir.Deferred) else [array]
+    return all((slab == number).all() for slab in slabs)
 
 
 @_rule("composite")
@@ -185,11 +194,11 @@ def _drop_unit_factor(node: Node, x: Value, y: Value) -> Value | None:
 @_rule("add")
 def _merge_integer_offsets(node: Node, x: Value, y: Value) -> Value | None:
     """Such as a bias and the correction for a zero point. Float sums keep their order."""
-    if not ir.is_integer(x.dtype) or array_of(y) is None:
+    if not ir.is_integer(x.dtype) or not is_folded(y):
         return None
     if _is_all(y, 0):
         return ir.broadcast(x, node.result.shape)
-    if x.node.primitive == "add" and array_of(x.node.operands[1]) is not None:
+    if x.node.primitive == "add" and is_folded(x.node.operands[1]):
         return x.node.operands[0] + (x.node.operands[1] + y)
     if x.node.primitive == "add" and x.node.operands[1].shape[-1:] == (1,) != x.shape[-1:]:
         total, each_pixel = x.node.operands

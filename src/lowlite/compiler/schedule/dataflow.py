@@ -150,12 +150,12 @@ class _Freezer:
             array = buffer.whole_constant
             is_small = array is not None and (array.size == 1 or self._is_reordered(array))
             if array is not None and is_small and x not in self._addressed:
-                self._positions[x] = self._constant(array, reader)
+                self._positions[x] = self._constant(np.asarray(array), reader)
             else:
                 self._positions[x] = self._add(self._access(buffer))
         return self._positions[x]
 
-    def _is_reordered(self, array: np.ndarray) -> bool:
+    def _is_reordered(self, array: ir.Elements) -> bool:
         anchor = self._kernel.anchor
         channels = anchor.result.shape[-1] if anchor and self._lane_order else 0
         return array.shape[-1:] == (channels,) and array.size == channels

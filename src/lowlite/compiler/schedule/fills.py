@@ -41,7 +41,8 @@ def as_fill(kernel: Kernel, machine: Machine) -> tuple[FillSpec, list[MemRef]] |
     ):
         return None
     (source,) = kernel.inputs.values()
-    if (fill := source.whole_constant) is None or fill.size != 1 or fill.itemsize > PATTERN_BYTES:
+    fill = source.whole_constant
+    if not isinstance(fill, np.ndarray) or fill.size != 1 or fill.itemsize > PATTERN_BYTES:
         return None
     parts = [_runs(store.buffer) for store in kernel.stores]
     widest = machine.cache_line if machine.has_partial_vectors else max(4, fill.itemsize)

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from lowlite.compiler.passes.simplify import array_of
+from lowlite.compiler.passes.simplify import is_folded
 from lowlite.compiler.select.packing import absolute_sums
 from lowlite.ir import Node, Value
 
@@ -31,7 +31,7 @@ def _of_node(node: Node, distance: int) -> np.ndarray:
 
     match node.primitive:
         case "constant":
-            sizes = abs(node["array"].astype(np.float64))
+            sizes = abs(np.asarray(node["array"]).astype(np.float64))
             return sizes if sizes.shape[-1:] == (sizes.size,) else sizes.max(initial=0)
         case "requantize":
             return np.array(float(max(-node["low"], node["high"])))
@@ -55,10 +55,9 @@ def _of_node(node: Node, distance: int) -> np.ndarray:
 def _of_tile(node: Node, distance: int) -> np.ndarray:
     """As if every input were as large as any can be, and had the sign of its weight."""
     (x, *constants), tile = node.operands, node["tile"]
-    arrays = [array for operand in constants if (array := array_of(operand)) is not None]
-    if len(arrays) < len(constants) or arrays[0].size > MOST_WEIGHTS:
+    if not all(map(is_folded, constants)) or constants[0].size > MOST_WEIGHTS:
         return np.array(math.inf)
-    weights, *bias = arrays
+    weights, *bias = (np.asarray(y.node["array"]) for y in constants)
     largest = absolute_sums(weights, tile) * magnitude(x, distance).max()
     largest += abs(bias[0].astype(np.float64)) if bias else 0
     by_channel, last = np.zeros(node.result.shape[-1]), node.result.shape[-1] - 1

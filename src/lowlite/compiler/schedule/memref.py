@@ -20,7 +20,7 @@ class Allocation:
     """A constant if it has an `array`. If not, it is bound or lies in the scratch at `offset`."""
 
     bytes: int
-    array: np.ndarray | None = None
+    array: ir.Elements | None = None
     offset: int = 0
 
 
@@ -37,16 +37,16 @@ class MemRef:
     lane_order: tuple[int, ...] = ()
 
     @staticmethod
-    def new(dtype: np.dtype, shape: tuple[int, ...], array: np.ndarray | None = None) -> MemRef:
+    def new(dtype: np.dtype, shape: tuple[int, ...], array: ir.Elements | None = None) -> MemRef:
         allocation = Allocation(math.prod(shape) * dtype.itemsize, array)
         return MemRef(allocation, dtype, shape, dense_strides(shape))
 
     @staticmethod
-    def holding(array: np.ndarray) -> MemRef:
+    def holding(array: ir.Elements) -> MemRef:
         return MemRef.new(array.dtype, array.shape, array)
 
     @property
-    def whole_constant(self) -> np.ndarray | None:
+    def whole_constant(self) -> ir.Elements | None:
         """The constant that this is, rather than a part or a reinterpretation of one."""
         array = self.allocation.array
         is_whole = array is not None and (array.dtype, array.shape) == (self.dtype, self.shape)

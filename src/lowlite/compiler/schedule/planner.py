@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 
 from lowlite import ir
 from lowlite.compiler.memory.scratch import lay_out_scratch
-from lowlite.compiler.passes.simplify import array_of
+from lowlite.compiler.passes.simplify import is_folded
 from lowlite.compiler.pipeline import optimize
 from lowlite.compiler.schedule.banded import banded_call
 from lowlite.compiler.schedule.fusion import (
@@ -259,7 +259,7 @@ class _Region:
 
     def region(self, region: Program, operands: Sequence[Value]) -> Limited:
         """Optimized, knowing which of its arguments are constants."""
-        known = [array_of(x) is not None for x in operands]
+        known = [*map(is_folded, operands)]
         arguments = [x if k else p for x, p, k in zip(operands, region.inputs, known, strict=True)]
         program = Program(region.inputs, ir.inline(region, arguments))
         return limit_extents(optimize(program, self.caller.machine))

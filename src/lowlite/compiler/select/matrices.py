@@ -93,6 +93,7 @@ def with_even_steps(node: Node, machine: Machine) -> Value | None:
     ):
         return None
     padding = [*[(0, 0)] * max(x.rank, y.rank), (0, excess)]
-    weights = np.pad(y.node["array"], padding[-y.rank :], constant_values=weight_zero)
+    padded = ir.pad(y, padding[-y.rank :], weight_zero)
+    weights = ir.recipe_for(padded) or np.asarray(ir.constant_value(padded))
     longer = ir.pad(x, padding[-x.rank :], zero), ir.narrow_constant(weights, y.type.bits)
     return node.replace(longer).result

@@ -7,6 +7,7 @@ import numpy as np
 from lowlite import ir
 from lowlite.lowering.numerics.quantization import activate, activation_limits, dequantize, rescale
 from lowlite.lowering.operation import Operand, Operation
+from lowlite.lowering.stored import stored_floats
 from lowlite.model import Quantization
 
 # `ir.contract`, or `ir.convolution` with its geometry given. Output channels come last.
@@ -145,13 +146,14 @@ def hybrid_product(rows: ir.Value, weights: Operand, asymmetric: bool) -> ir.Val
 
 def _blockwise_product(rows: ir.Value, weights: Operand, quantization: Quantization) -> ir.Value:
     real, size, stored = dequantize(weights), quantization.block_size, hybrid_weights(weights)
-    scales = np.asarray(quantization.block_scales and quantization.block_scales.data, np.float32)
+    assert quantization.block_scales
+    scales = stored_floats(quantization.block_scales)
     units, depth = weights.shape[-2:]
     plain = size and not (quantization.block_shape or quantization.block_zero_points)
     along_rows = plain and depth % size == 0 and scales.size * size == units * depth > 0
     if not (along_rows and rows.rank == weights.rank == 2):
         return ir.contract(rows, real, dtype=FLOAT32)
-    block_scales = ir.constant(scales.reshape(units, depth // size))
+    block_scales = ir.reshape(scales, [units, depth // size])
     scale, zero_point = measure(rows, [-1], asymmetric=True)
     total = ir.scaled_contract(to_int8(rows, scale, zero_point), stored, block_scales)
     sums = ir.integer_sum(ir.reshape(stored, [*block_scales.shape, size]), [2])

@@ -7,6 +7,7 @@ import numpy as np
 
 from lowlite import ir
 from lowlite.lowering.operation import Format, Operand
+from lowlite.lowering.stored import stored_floats
 from lowlite.model import Quantization, Tensor
 
 CLAMPS: dict[str, tuple[float | None, float | None]] = {
@@ -100,13 +101,13 @@ def _dequantize_blocks(x: ir.Value, quantization: Quantization, scales: Tensor) 
     tiles = _tiles(x, quantization)
     grid = [size for count, _ in tiles for size in (count, 1)]
 
-    def per_block(tensor: Tensor) -> np.ndarray:
+    def per_block(tensor: Tensor) -> ir.Value:
         ir.require(tensor.is_constant, lambda: f"block parameters {tensor.name!r} must be constant")
         ir.require(tensor.dtype.kind not in "Oc", lambda: f"{tensor.name!r} must hold real numbers")
         fits = ir.product(tensor.shape) in (1, ir.product(grid))
         ir.require(fits, lambda: f"{tensor.name!r} must have one value for each block of {x.type}")
-        values = np.asarray(tensor.data, np.float32)
-        return values.reshape(grid if values.size != 1 else ())
+        values = stored_floats(tensor)
+        return ir.reshape(values, grid if values.size != 1 else ())
 
     real = ir.convert(ir.reshape(x, [size for tile in tiles for size in tile]), np.float32)
     if quantization.block_zero_points:
