@@ -93,6 +93,63 @@ def test_a_query_that_is_not_finite_spoils_only_its_own_row(rng):
     assert_fused(attend(), q, k, v)
 
 
+@pytest.mark.parametrize("instruction_set", ["portable", "avx2", "avx512"])
+def test_values_whose_sum_overflows(instruction_set, rng):
+    """Their mean is finite. Beside them, one query sees only a value that is barely normal."""
+    q, k, v = operands(rng, keys=200)
+    v[0], v[0, 7], mask = np.tanh(v[0] + 3) * 3e38, 3e-38, np.zeros((40, 200), np.float32)
+    mask[5], mask[5, 7] = -np.inf, 0
+    program = traced(attend(lambda scores, mask: scores / 8 + mask), q, k, v, mask)
+    (got,) = Native(program, instruction_set, flushes=True)(q, k, v, mask)
+    (want,) = ir.evaluate(program, [q, k, v, mask])
+    assert np.isfinite(want).all()
+    assert_same(got, want, relative=1e-5)
+    np.testing.assert_array_equal(got[0, 5], v[0, 7])
+
+
+def as_einsum(keys_first, bias_shape, undone=(0, 2, 3, 1, 4)):
+    """Grouped queries, with the softmax in [batch, query, head, key] order as JAX writes it."""
+    b, (groups, heads, tokens, keys, depth) = Builder(), (2, 3, 9, 21, 5)
+
+    def reordered(x, before, order, after):
+        x = b.op("RESHAPE", [x, b.constant(before)], b.tensor(before))
+        x = b.op("TRANSPOSE", [x, b.constant(order)], b.tensor([before[i] for i in order]))
+        return b.op("RESHAPE", [x, b.constant(after)], b.tensor(after))
+
+    q, k, v = (b.input((groups, n, depth)) for n in (heads * tokens, keys, keys))
+    pair = [k, q] if keys_first else [q, k]
+    shape = groups, pair[0].shape[1], pair[1].shape[1]
+    scores = b.op("BATCH_MATMUL", pair, b.tensor(shape), adj_y=True)
+    scores = b.op("MUL", [scores, b.constant(np.float32(0.4))], b.tensor(shape))
+    split = (1, groups, keys, heads, tokens) if keys_first else (1, groups, heads, tokens, keys)
+    order = (0, 4, 1, 3, 2) if keys_first else (0, 3, 1, 2, 4)
+    logits = reordered(scores, split, order, (1, tokens, groups * heads, keys))
+    logits = b.op("ADD", [logits, b.input(bias_shape)], b.tensor(logits.shape))
+    weights = b.op("SOFTMAX", [logits], b.tensor(logits.shape), beta=1.0)
+    split, tall = (1, tokens, groups, heads, keys), (groups, heads * tokens, keys)
+    weights = reordered(weights, split, undone, tall)
+    if keys_first:
+        shape = groups, depth, heads * tokens
+        return b.build(b.op("BATCH_MATMUL", [v, weights], b.tensor(shape), adj_x=True, adj_y=True))
+    return b.build(b.op("BATCH_MATMUL", [weights, v], b.tensor(q.shape)))
+
+
+def kinds_of(model):
+    return [kernel.kind for kernel in Native(lowlite.lower(model)).kernels]
+
+
+@pytest.mark.parametrize("keys_first", [False, True])
+@pytest.mark.parametrize("bias_shape", [(21,), (9, 1, 21), (6, 21)])
+def test_transposes_around_the_softmax_cancel(keys_first, bias_shape):
+    assert_matches_litert(model := as_einsum(keys_first, bias_shape))
+    assert "attention" in kinds_of(model) and "product" not in kinds_of(model)
+
+
+@pytest.mark.parametrize("undone", [(0, 2, 1, 3, 4), (0, 2, 4, 3, 1)])
+def test_transposes_that_do_not_cancel(undone):
+    assert_matches_litert(as_einsum(False, (21,), undone))
+
+
 def test_weights_that_are_also_a_result_are_computed_once(rng):
     def function(q, k, v):
         weights = softmax_of(ir.contract(q, k, dtype=FLOAT32))
@@ -215,7 +272,7 @@ def test_weights_that_are_cut_short_after_their_softmax(rng):
 
 
 def test_the_widest_heads_fit_a_small_stack(rng):
-    q, k, v = operands(rng, (1,), 64, 16, 256, 256)
+    q, k, v = operands(rng, (1,), 64, 192, 256, 256)
     text = assembly(
         lambda q: attend()(q, ir.constant(k), ir.constant(v)), q, device_target("skylake-avx512")
     )

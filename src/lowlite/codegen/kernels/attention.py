@@ -7,10 +7,12 @@ far, a chunk of logits x that raises it to m' makes
     total  = total  * exp(m - m') + sum of exp(x - m')
     output = output * exp(m - m') + sum of exp(x - m') * value
 
-and the result is output / total.
+and the result is output / total. That output can be as large as all the values together. If it
+overflows, a second attempt divides each weight by the total, which is known by then.
 """
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import numpy as np
@@ -18,11 +20,14 @@ import numpy as np
 from lowlite.codegen import elementwise
 from lowlite.codegen.expressions import Expressions
 from lowlite.codegen.frame import Frame
-from lowlite.codegen.llvm.emitter import Emitter, Pointer
-from lowlite.codegen.llvm.vector import Vector
+from lowlite.codegen.llvm.emitter import INDEX, Emitter, Pointer
+from lowlite.codegen.llvm.transposing import transposed
+from lowlite.codegen.llvm.vector import Vector, any_not_finite
 from lowlite.codegen.maths.float32 import softmax_exp
 from lowlite.compiler.schedule.nests import AttentionNest
+from lowlite.compiler.schedule.vectorizing import BLOCK_ROWS
 from lowlite.ir import Dimension, Node, Value, ceiling_divide, smaller
+from lowlite.ir.indexing import Position
 
 FLOAT32 = np.dtype(np.float32)
 # Finite, so that a chunk whose logits are all -inf adds nothing, rather than exp(-inf + inf).
@@ -36,7 +41,7 @@ def emit_attention(frame: Frame, node: Node) -> None:
     assert isinstance(nest, AttentionNest)
     frame.load_scalars()
     with frame.loops(nest.loops) as (head, tile):
-        first = smaller(tile * nest.queries, node.result.shape[2] - nest.queries)
+        first = smaller(tile * nest.queries, node.result.shape[1] - nest.queries)
         _Attention(frame, node, nest, head, first).emit()
 
 
@@ -47,17 +52,19 @@ class _Rows:
         self.builder, self.nest = builder, nest
         self.start = builder.scratch(count * nest.queries * FLOAT32.itemsize)
 
-    def _places(self, row: Dimension) -> Iterator[Pointer]:
-        for query in range(0, self.nest.queries, self.nest.lanes):
-            distance = (row * self.nest.queries + query) * FLOAT32.itemsize
-            yield self.builder.offset(self.start, distance)
+    def place(self, row: Dimension, register: Dimension) -> Pointer:
+        index = row * self.nest.queries + register * self.nest.lanes
+        return self.builder.offset(self.start, index * FLOAT32.itemsize)
+
+    def load(self, row: Dimension, register: Dimension, count: int = 1) -> Vector:
+        return self.builder.load(self.place(row, register), FLOAT32, count * self.nest.lanes)
 
     def __getitem__(self, row: Dimension) -> Row:
-        return [self.builder.load(at, FLOAT32, self.nest.lanes) for at in self._places(row)]
+        return [self.load(row, register) for register in range(self.nest.vectors)]
 
     def __setitem__(self, row: Dimension, vectors: Row) -> None:
-        for at, vector in zip(self._places(row), vectors, strict=True):
-            self.builder.store(at, vector)
+        for register, vector in enumerate(vectors):
+            self.builder.store(self.place(row, register), vector)
 
 
 @dataclass
@@ -79,29 +86,66 @@ class _Attention:
         self.weights = _Rows(b, nest, nest.rows + nest.chunk)
         # In memory, since the products need every register.
         self.largest, self.earlier, self.decay, self.total = (_Rows(b, nest, 1) for _ in range(4))
+        self.inverse = _Rows(b, nest, 1)  # of the first attempt's total
 
     def emit(self) -> None:
-        frame, b, chunk = self.frame, self.frame.builder, self.nest.chunk
-        with b.loop(self.depth) as i:
-            self.queries[i] = [self._read(self.node.operands[0], i, q) for q in self._lanes()]
+        b = self.frame.builder
+        with self._blocks(self.depth) as (rows, register, runs):
+            block = [self._read(self.node.operands[0], *at[1:]).spread(len(rows)) for at in runs]
+            for i, vector in zip(rows, transposed(block), strict=True):
+                b.store(self.queries.place(i, register), vector)
+        self.largest[0] = self.earlier[0] = [x + NO_LOGIT for x in self.zeros]
+
+        attempts = b.variable(b.constant(0, INDEX))
+        with b.loop_while(lambda: attempts.value < 2):
+            is_second = attempts.value > 0
+            self._sum_over_keys(is_second)
+            self.inverse[0] = [(~is_second).select(1 / total, 1) for total in self.total[0]]
+            has_failed = self._store()
+            attempts.value = has_failed.select(attempts.value + 1, 2)
+
+    def _sum_over_keys(self, is_second: Vector) -> None:
+        b, chunk, keys = (
+            self.frame.builder,
+            self.nest.chunk,
+            self.frame.count("keys", self.capacity),
+        )
         with b.loop(self.channels) as i:
             self.outputs[i] = self.zeros
-        self.largest[0] = self.earlier[0] = [x + NO_LOGIT for x in self.zeros]
         self.total[0] = self.zeros
-
-        keys = frame.count("keys", self.capacity)
         with b.loop(ceiling_divide(keys, chunk)) as number:
             start, count = number * chunk, smaller(keys - number * chunk, chunk)
             self._score(start, count)
             self._exponentiate(count)
+            with b.when(is_second, is_rare=True), b.loop(count) as j:
+                row = self.nest.rows + j
+                self.weights[row] = _times(self.weights[row], self.inverse[0])
             self._mix(start, count)
 
-        inverses = [1 / total for total in self.total[0]]
-        with b.loop(self.channels) as i:
-            for query, output, inverse in zip(
-                self._lanes(), self.outputs[i], inverses, strict=True
-            ):
-                frame.store(frame.kernel.stores[0].buffer, (self.head, i, query), output * inverse)
+    def _store(self) -> Vector:
+        """Gives whether some result is not finite."""
+        frame, checksum = self.frame, self.frame.builder.variable(self.zeros[0])
+        with self._blocks(self.channels) as (rows, register, runs):
+            results = [
+                self.outputs.load(i, register) * self.inverse.load(0, register) for i in rows
+            ]
+            for position, run in zip(runs, transposed(results), strict=True):
+                frame.store(frame.kernel.stores[0].buffer, position, run)
+            checksum.value += sum(results[1:], results[0])
+        return any_not_finite([checksum.value])
+
+    @contextmanager
+    def _blocks(self, size: int) -> Iterator[tuple[list[Dimension], Dimension, list[Position]]]:
+        """Loops to transpose in. Gives a few rows, a register, and each query's run of those."""
+        frame, lanes, height = self.frame, self.nest.lanes, min(size, BLOCK_ROWS)
+        with frame.builder.loops([self.nest.vectors, ceiling_divide(size, height)]) as (
+            register,
+            i,
+        ):
+            top, first = smaller(i * height, size - height), self.first + register * lanes
+            run = top + frame.lanes(height)
+            runs: list[Position] = [(self.head, first + q, run) for q in range(lanes)]
+            yield [top + r for r in range(height)], register, runs
 
     def _lanes(self) -> list[Dimension]:
         """The queries in each register."""
@@ -144,20 +188,24 @@ class _Attention:
 
     def _exponentiate(self, count: Dimension) -> None:
         """weights = exp(weights - largest). What earlier chunks summed decays to match."""
-        b, beta, largest = self.frame.builder, self.node["beta"], self.largest[0]
+        b, nest, beta = self.frame.builder, self.nest, self.node["beta"]
+        # Beside the constants of exp, 16 registers would spill the totals of several vectors.
+        width = nest.vectors if self.frame.isa.machine.registers > 16 else 1
+        with b.loop(nest.vectors // width) as register:
+            largest = self.largest.load(0, register, width)
 
-        def powers(row: Row) -> Row:
-            below = (x - m for x, m in zip(row, largest, strict=True))
-            return [softmax_exp(x if beta == 1 else x * beta) for x in below]
+            def power(x: Vector) -> Vector:
+                return softmax_exp(x - largest if beta == 1 else (x - largest) * beta)
 
-        self.decay[0] = decay = powers(self.earlier[0])
-        self.earlier[0] = largest
-        totals = [b.variable(total) for total in _times(self.total[0], decay)]
-        with b.loop(count) as j:
-            self.weights[self.nest.rows + j] = weights = powers(self.weights[self.nest.rows + j])
-            for total, weight in zip(totals, weights, strict=True):
+            decay = power(self.earlier.load(0, register, width))
+            b.store(self.decay.place(0, register), decay)
+            b.store(self.earlier.place(0, register), largest)
+            total = b.variable(self.total.load(0, register, width) * decay)
+            with b.loop(count) as j:
+                weight = power(self.weights.load(nest.rows + j, register, width))
+                b.store(self.weights.place(nest.rows + j, register), weight)
                 total.value += weight
-        self.total[0] = [total.value for total in totals]
+            b.store(self.total.place(0, register), total.value)
 
     def _mix(self, start: Dimension, count: Dimension) -> None:
         """outputs = outputs * decay + values times weights."""
@@ -173,12 +221,14 @@ class _Attention:
             for r, row in enumerate(sums):
                 self.outputs[top + r] = row
 
-        whole, rest = divmod(self.channels, rows)
-        if whole:
-            with self.frame.builder.loop(whole) as tile:
-                mix(tile * rows, rows)
-        if rest:
-            mix(whole * rows, rest)
+        # Heights differ by one at most, since a low tile would wait for its own sums.
+        tiles = ceiling_divide(self.channels, rows)
+        low, taller = divmod(self.channels, tiles)
+        with self.frame.builder.loop(tiles - taller) as tile:
+            mix(tile * low, low)
+        if taller:
+            with self.frame.builder.loop(taller) as tile:
+                mix((tiles - taller) * low + tile * (low + 1), low + 1)
 
     def _product(
         self,

@@ -12,6 +12,7 @@ from lowlite.compiler.passes.attention_pattern import (
     keeps_rows,
     path_from_product,
     rewrite_attention,
+    swapped,
 )
 from lowlite.compiler.schedule.fusion import beneath_reshape
 from lowlite.compiler.select.primitives import LogitStep, attention, materialized
@@ -41,11 +42,11 @@ def _attention(mixing: Node, softmax: Softmax, machine: Machine) -> Value | None
     if keys.shape[-1] + channels > WIDEST_HEADS:
         return None
     heads = logits.scores.shape[:-2]
-    dense_values = _by_head(materialized(_swapped(values)), batch)
+    dense_values = _by_head(materialized(swapped(values)), batch)
     if softmax.length:
         dense_values = neutral_tail(dense_values, softmax.length, axis=1)
     mixed = attention(
-        _by_head(materialized(_swapped(queries)), heads),
+        _by_head(queries, heads),
         _by_head(_dense(keys), heads),
         dense_values,
         *logits.terms,
@@ -53,11 +54,7 @@ def _attention(mixing: Node, softmax: Softmax, machine: Machine) -> Value | None
         steps=tuple(logits.steps),
         beta=softmax.beta,
     )
-    return ir.reshape(_swapped(mixed), mixing.result.shape)
-
-
-def _swapped(x: Value) -> Value:
-    return ir.move_axis(x, -1, -2)
+    return ir.reshape(mixed, mixing.result.shape)
 
 
 def _dense(x: Value) -> Value:
@@ -114,6 +111,6 @@ def _as_term(x: Value, shape: tuple[int, ...], queries: int) -> Value | None:
     x = ir.reshape(x, (1,) * (len(shape) - x.rank) + x.shape)
     if math.prod(x.shape[split:-1]) > 1:
         x = ir.broadcast(x, (*x.shape[:split], *shape[split:-1], x.shape[-1]))
-    x = _swapped(ir.reshape(x, (*x.shape[:split], -1, x.shape[-1])))
+    x = swapped(ir.reshape(x, (*x.shape[:split], -1, x.shape[-1])))
     is_transposed = min(x.shape[-2:]) > 1 and not x.node.is_constant
     return _by_head(materialized(x) if is_transposed else x, shape[:split])

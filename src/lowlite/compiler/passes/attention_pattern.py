@@ -14,6 +14,7 @@ import numpy as np
 
 from lowlite import ir
 from lowlite.compiler.passes.simplify import array_of
+from lowlite.compiler.passes.views import REORDERINGS, view_of
 from lowlite.ir import Node, Program, Trait, Value
 
 MOST_STEPS = 12  # of f
@@ -23,15 +24,67 @@ def rewrite_attention(program: Program, rule: Callable[[Node, Softmax], Value | 
     """Try `rule` on each product of a softmax that nothing else reads."""
     readers = ir.reader_counts(program)
 
-    def rewritten(old: Node, new: Node) -> Value | None:
-        if not _is_float_product(old) or readers[_unwrapped(old.operands[0])] > 1:
-            return None
-        weights = new.operands[0]
+    def is_private(x: Value) -> bool:
+        return readers[x] == 1 and (
+            x.node.primitive not in REORDERINGS or is_private(*x.node.operands)
+        )
+
+    def tried(mixing: Node) -> Value | None:
+        weights = mixing.operands[0]
         softmax = _as_softmax(_unwrapped(weights))
         # An open row may be cut shorter after its softmax, whose sum then has more keys.
-        return rule(new, softmax) if softmax and softmax.length is _length(weights) else None
+        return rule(mixing, softmax) if softmax and softmax.length is _length(weights) else None
+
+    def rewritten(old: Node, new: Node) -> Value | None:
+        if not _is_float_product(old):
+            return None
+        if readers[_unwrapped(old.operands[0])] == 1 and (result := tried(new)):
+            return result
+        for side in (0, 1):
+            if is_private(old.operands[side]) and (
+                weights := _in_order_of_scores(new.operands[side])
+            ):
+                result = tried(new.replace([weights, new.operands[1 - side]]))
+                return swapped(result) if result and side else result
+        return None
 
     return ir.rewrite_knowing(program, rewritten)
+
+
+def swapped(x: Value) -> Value:
+    return ir.move_axis(x, -1, -2)
+
+
+def _in_order_of_scores(weights: Value) -> Value | None:
+    """Without the transposes that an einsum leaves on either side of a softmax, if they cancel."""
+    view = view_of(weights)
+    softmax = _as_softmax(view.base)
+    if not softmax or softmax.length or not view.keeps_rows:
+        return None
+    logits = _moved_to_product(ir.reshape(softmax.operand, view.base.shape), view.applied_to)
+    return softmax.of(logits, lambda x, fill: x) if logits else None
+
+
+def _moved_to_product(
+    x: Value, move: Callable[[Value], Value], most: int = MOST_STEPS
+) -> Value | None:
+    """`move(x)`, where `x` is a function of a product whose elements `move` puts back in order."""
+    view = view_of(x)
+    node, shape = view.base.node, view.base.shape
+
+    def moved(y: Value) -> Value:
+        return move(view.applied_to(ir.broadcast(y, shape)))
+
+    if _is_float_product(node):
+        for scores in (node.result, swapped(node.replace(node.operands[::-1]).result)):
+            if (outcome := view_of(result := moved(scores))).keeps_order:
+                return ir.reshape(outcome.base, result.shape)
+    if most and _is_plain_function(node):
+        for position, y in enumerate(node.operands):
+            if y.shape == shape and (path := _moved_to_product(y, moved, most - 1)):
+                terms = [compact(moved(term)) if term.rank else term for term in node.operands]
+                return node.replace(ir.with_entry(terms, position, path)).result
+    return None
 
 
 def _is_float_product(node: Node) -> bool:
@@ -69,6 +122,12 @@ class Softmax:
     operand: Value  # with any mask on its rows' open ends
     beta: float
     length: Value | None
+
+    def of(self, logits: Value, visible: Callable[[Value, float], Value]) -> Value:
+        """The same function of other logits. The reductions read what `visible` leaves."""
+        shifted = logits - ir.reduce(visible(logits, -np.inf), "maximum", [-1], keep_axes=True)
+        powers = ir.exp(shifted if self.beta == 1 else shifted * self.beta)
+        return powers * (1 / ir.reduce(visible(powers, 0), "add", [-1], keep_axes=True))
 
 
 def _as_softmax(y: Value) -> Softmax | None:
@@ -136,6 +195,11 @@ def compact(x: Value, depth: int = MOST_STEPS) -> Value:
         return x if array.shape == x.shape else ir.constant(array)
     if x.node.primitive == "broadcast":
         return compact(x.node.operands[0], depth)
+    if x.node.primitive in REORDERINGS and (axes := view_of(x, (*REORDERINGS, "broadcast")).axes):
+        varies = (any(digit.stride for digit in digits) for digits in axes)
+        return ir.slice(
+            x, [0] * x.rank, [n if v else 1 for n, v in zip(x.shape, varies, strict=True)]
+        )
     if depth and _is_plain_function(x.node):
         return x.node.replace([compact(y, depth // 2) for y in x.node.operands]).result
     return x

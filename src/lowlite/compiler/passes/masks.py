@@ -40,10 +40,7 @@ def _up_to_last_visible(mixing: Node, softmax: Softmax) -> Value | None:
         live = live_prefix(x, length, axis=x.rank - 1)
         return neutral_tail(ir.select(keys < length, live, fill), length, axis=x.rank - 1)
 
-    shifted = logits - ir.reduce(visible(logits, -np.inf), "maximum", [-1], keep_axes=True)
-    powers = ir.exp(shifted if softmax.beta == 1 else shifted * softmax.beta)
-    shares = powers * (1 / ir.reduce(visible(powers, 0), "add", [-1], keep_axes=True))
-    weights = visible(ir.reshape(shares, weights.shape), 0)
+    weights = visible(ir.reshape(softmax.of(logits, visible), weights.shape), 0)
     return mixing.replace([weights, neutral_tail(values, length, axis=values.rank - 1)]).result
 
 

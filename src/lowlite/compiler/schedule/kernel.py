@@ -81,7 +81,7 @@ class Kernel:
     @property
     def multiply_adds(self) -> int:
         if self.anchor and self.anchor.primitive == "attention":
-            heads, channels, queries = self.anchor.result.shape
+            heads, queries, channels = self.anchor.result.shape
             _, keys, depth = self.anchor.operands[1].shape
             return heads * queries * keys * (depth + channels)
         return sum(n["tile"].layer.multiply_adds for n in self.nodes if "tile" in n.attributes)

@@ -15,7 +15,7 @@ Size = TypeVar("Size", int, Dimension)
 
 # Four threads take ceil(n / 4) rounds for n trips. From this n on, they are at least 85% busy.
 FAIR_TRIPS = 14
-ATTENTION_CHUNK = 64
+ATTENTION_CHUNK = 96  # keys. It is a whole number of tiles for most heights
 
 
 @dataclass(frozen=True)
@@ -203,15 +203,16 @@ class AttentionNest(Nest):
 
 
 def attention_nests(kernel: Kernel, node: Node, machine: Machine, is_shared: bool) -> list[Nest]:
-    (heads, channels, queries), depth = node.result.shape, node.operands[0].shape[1]
+    (heads, queries, channels), (_, keys, depth) = node.result.shape, node.operands[1].shape
     # For each query, the stack holds itself, its output, a chunk of weights and a few numbers.
-    numbers = depth + channels + ATTENTION_CHUNK + 2 * MOST_ATTENTION_ROWS
+    numbers = depth + channels + ATTENTION_CHUNK + 3 * MOST_ATTENTION_ROWS
     most = min(queries // machine.lanes, MOST_STACK_BYTES // (numbers * machine.vector_bytes), 4)
 
     def nest(vectors: int) -> AttentionNest:
         rows = min((machine.registers - 1) // vectors - 1, MOST_ATTENTION_ROWS)
         trips = {"heads": heads, "tiles": ceiling_divide(queries, vectors * machine.lanes)}
-        chunk = ATTENTION_CHUNK // rows * rows
+        chunks = ceiling_divide(keys, ATTENTION_CHUNK)
+        chunk = ceiling_divide(keys, chunks * rows) * rows
         return AttentionNest(loops(trips, is_shared), machine.lanes, vectors, rows, chunk)
 
     def cycles(nest: AttentionNest) -> float:

@@ -107,7 +107,7 @@ def _around_anchor(kernel: Kernel, node: Node, nest: Nest) -> dict[str, Dimensio
     if isinstance(nest, ProductNest):
         return _around_product(node, corner, nest)
     if isinstance(nest, AttentionNest):
-        return {"heads": corner[0], "tiles": ceiling_divide(corner[2], nest.queries)}
+        return {"heads": corner[0], "tiles": ceiling_divide(corner[1], nest.queries)}
     if isinstance(nest, FusedPatchNest):
         count = prefix(patches_under(node, corner), patches_of(node))
         return {"tiles": ceiling_divide(count, nest.patches)}

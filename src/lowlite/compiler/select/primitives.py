@@ -136,14 +136,15 @@ class LogitStep(NamedTuple):
 
 
 def _attention_regions(node: Node, region: Region) -> list[Region]:
-    heads, _, queries = region
+    heads, queries, _ = region
 
-    def part(x: Value, has_queries: bool) -> Region:
+    def part(position: int, x: Value) -> Region:
         all_heads, rows, columns = regions.whole(x.shape)
-        columns = queries if has_queries and x.shape[2] > 1 else columns
+        rows = queries if position == 0 else rows
+        columns = queries if position > 2 and x.shape[2] > 1 else columns
         return heads if x.shape[0] > 1 else all_heads, rows, columns
 
-    return [part(x, has_queries=i not in (1, 2)) for i, x in enumerate(node.operands)]
+    return [part(position, x) for position, x in enumerate(node.operands)]
 
 
 @primitive(Trait.ALWAYS_STORED | Trait.NEVER_FOLDED, regions=_attention_regions)
@@ -156,9 +157,9 @@ def attention(
     steps: tuple[LogitStep, ...],
     beta: float,
 ) -> Type:
-    """result[h, c, q] = sum over k of values[h, k, c] * softmax over k of beta * logits[h, k, q].
+    """result[h, q, c] = sum over k of values[h, k, c] * softmax over k of beta * logits[h, k, q].
 
     The logits are the last of the `steps`. Step 0 is the sum over d of keys[h, k, d] times
-    queries[h, d, q]. The heads of any operand broadcast, and so do all axes of the terms.
+    queries[h, q, d]. The heads of any operand broadcast, and so do all axes of the terms.
     """
-    return Type(values.dtype, (heads, values.shape[2], queries.shape[2]))
+    return Type(values.dtype, (heads, queries.shape[1], values.shape[2]))
