@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from machines import Native, assert_native_evaluates, random_array
 
 from lowlite import ir
+from lowlite.codegen.build import MOST_OPTIMIZED_CALLS
 
 
 def _random_step(draw, x, others):
@@ -119,3 +120,19 @@ def test_a_failed_check_leaves_the_state_alone():
     with pytest.raises(RuntimeError, match="negative"):
         native(np.int32([1, -2]))
     assert native(np.int32([1, 2]))[0].tolist() == [12, 24]
+
+
+def test_an_entry_too_long_to_optimize_still_checks_and_undoes():
+    x, total = ir.parameter("int32", [5]), ir.parameter("int32", [5])
+    y = update = ir.update_slice(total, ir.slice_axis(x, 0, 0, 2), [1])
+    for _ in range(MOST_OPTIMIZED_CALLS):
+        y = ir.scan(y, combiner="add", axis=0)
+    y = ir.checked(y, ir.not_equal(y, 0) | (x >= 0), "negative")
+    program = ir.Program([x], [y], [ir.State(total, update, np.zeros(5, np.int32))])
+    native, good = Native(program), np.int32([1, 2, 3, 4, 5])
+    assert len(native.kernels) > MOST_OPTIMIZED_CALLS
+    want, state = ir.evaluate(program, [good])
+    assert native(good)[0].tolist() == want.tolist()
+    with pytest.raises(RuntimeError, match="negative"):
+        native(-good)
+    assert native.states[0].tolist() == state.tolist()

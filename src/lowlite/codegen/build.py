@@ -25,6 +25,10 @@ from lowlite.machines.cpus import Cpu
 from lowlite.runtime.artifact import ENTRY, Artifact, Slot
 from lowlite.runtime.weights import Packer
 
+# An entry with more calls is not optimized. That takes LLVM a fifth of the time, and adds a few
+# instructions to each call.
+MOST_OPTIMIZED_CALLS = 128
+
 _log = logging.getLogger("lowlite")
 
 
@@ -55,7 +59,8 @@ def build(
     entry.emit(schedule.steps, f"{cpu.convention} i32 @{ENTRY}")
     declarations = [*entry.declarations, *(declaration(symbols[x], calls[x]) for x in calls)]
     text = module_text(entry.functions, declarations, machine.vector_bytes)
-    first = object_file(text, target_machine(cpu))
+    is_long = len(entry.kernels) > MOST_OPTIMIZED_CALLS
+    first = object_file(text, target_machine(cpu, level=0) if is_long else target_machine(cpu))
 
     for done, (position, content) in enumerate(compiled, 1):
         name = symbols[missing[position]]

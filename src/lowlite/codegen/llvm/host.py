@@ -27,12 +27,12 @@ from lowlite.system.cpu import cache_sizes, linux_description
 
 
 @cache
-def target_machine(target: Cpu) -> llvm.TargetMachine:
+def target_machine(target: Cpu, level: int = 2) -> llvm.TargetMachine:
     """Shared, since each builds its tables on first use. llvmlite's lock keeps threads apart."""
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
     return llvm.Target.from_triple(target.triple).create_target_machine(
-        target.baseline or target.name, target.features, opt=2, reloc="pic", codemodel="small"
+        target.baseline or target.name, target.features, opt=level, reloc="pic", codemodel="small"
     )
 
 
