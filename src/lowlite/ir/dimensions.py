@@ -211,6 +211,8 @@ def product(factors: Iterable[Dimension]) -> Dimension:
 
 def smaller(a: Dimension, b: Dimension) -> Dimension:
     """`min`, for expressions whose order may be unknown."""
+    if isinstance(a, int) and isinstance(b, int):
+        return min(a, b)
     low, high = bounds(a - b)
     if high <= 0 or low >= 0:
         return a if high <= 0 else b

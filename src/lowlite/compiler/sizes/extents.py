@@ -79,12 +79,14 @@ class _Analysis:
         self.inner: dict[Node, Shape] = {}
         for node in reversed(program.nodes):
             for x, corner in zip(node.operands, self._corners(node), strict=True):
-                corner = tuple(map(ir.smaller, corner, x.shape))
-                self.needed[x] = tuple(map(ir.larger, corner, self.needed.get(x, corner)))
+                if corner != x.shape:
+                    corner = tuple(map(ir.smaller, corner, x.shape))
+                if corner != self.needed.setdefault(x, corner):
+                    self.needed[x] = tuple(map(ir.larger, corner, self.needed[x]))
 
     def _corners(self, node: Node) -> list[Shape]:
         """What the node needs of each operand."""
-        if node.has(Trait.CONTROL) or not node.result.size:
+        if not node.operands or node.has(Trait.CONTROL) or not node.result.size:
             return [x.shape for x in node.operands]
         wanted = self.needed[node.result]
         corners = operand_corners(node, wanted)
@@ -154,6 +156,8 @@ class _Analysis:
 
 def operand_corners(node: Node, corner: Shape) -> list[Shape]:
     """What a corner of the node's result needs of each operand."""
+    if corner == node.result.shape and (node.has(Trait.ELEMENTWISE) or node.primitive == "reshape"):
+        return [x.shape for x in node.operands]
     regions = operand_regions(node, tuple(Interval(0, size) for size in corner))
     return [tuple(stop for _, stop in region) for region in regions]
 
