@@ -100,7 +100,7 @@ from lowlite.ir.primitives import (
     scaled_contract,
     scan,
 )
-from lowlite.ir.recipes import Transformed, recipe_for
+from lowlite.ir.recipes import recipe_for, transformed
 from lowlite.ir.structure import (
     fingerprint,
     inline,

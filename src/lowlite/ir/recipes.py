@@ -1,14 +1,14 @@
 """Deferred constants that are computed from others, such as packed weights and their sums."""
 
 import math
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import cache
 from typing import Any
 
 import numpy as np
 
 from lowlite.ir import functions, primitives
-from lowlite.ir.core import Node, Trait, Value, schedule
+from lowlite.ir.core import Node, Trait, Type, Value, schedule
 from lowlite.ir.deferred import LARGE_BYTES, Box, Deferred, Elements, IndivisibleError, slices
 from lowlite.ir.evaluator import constant_value
 from lowlite.ir.regions import Interval, operand_regions
@@ -31,6 +31,18 @@ def recipe_for(x: Value, known: Mapping[Value, Value] = {}) -> Deferred | None:
         return None
     recipe = Recipe(rebuild([x], known)[0] if any(y in known for y in operands) else x)
     return recipe if recipe.steps <= MOST_STEPS and recipe.size > 1 else None
+
+
+def transformed(x: Value, function: Callable[..., np.ndarray], type: Type, *options: Any) -> Value:
+    """The constant `function(x, *options)`, for work that NumPy does better than primitives would.
+
+    The function's name and the options' `repr` must decide its result.
+    """
+    if x.node.primitive != "constant" and (recipe := recipe_for(x)):
+        x = functions.narrow_constant(recipe)
+    if x.node.primitive == "constant" and x.size * x.dtype.itemsize >= LARGE_BYTES:
+        return functions.narrow_constant(_Transformed(type, function, x, options))
+    return functions.constant(function(constant_value(x), *options))
 
 
 def _is_cheap(node: Node) -> bool:
@@ -76,30 +88,22 @@ class Recipe(Deferred):
             array.page_out()
 
 
-class Transformed(Deferred):
-    """`function(array, *options)`, for work that NumPy does better than the primitives would."""
-
+class _Transformed(Deferred):
     def __init__(
-        self,
-        dtype: np.dtype,
-        shape: tuple[int, ...],
-        function: Callable[..., np.ndarray],
-        array: Elements,
-        *options: Hashable,
+        self, type: Type, function: Callable[..., np.ndarray], x: Value, options: tuple[Any, ...]
     ) -> None:
-        super().__init__(dtype, shape)
-        self._function, self._array, self._options = function, array, options
+        super().__init__(type.dtype, type.shape)
+        self._function, self._array, self._options = function, Recipe(x), options
 
     def identity(self) -> Iterator[Any]:
         yield repr((self._function.__module__, self._function.__name__, self._options)).encode()
-        yield from _identity(self._array)
+        yield self._array.digest.encode()
 
     def computed(self) -> np.ndarray:
         return self._function(np.asarray(self._array), *self._options)
 
     def page_out(self) -> None:
-        if isinstance(self._array, Deferred):
-            self._array.page_out()
+        self._array.page_out()
 
 
 def _identity(array: Elements) -> Iterator[Any]:

@@ -99,7 +99,6 @@ class Loader:
 
         options = Options(self.team is not None, not self.exact, self.timer is not None, self.guard)
         packer = self._store.weights.packer()
-        self.cache.page_out()  # to make room for the compiler
         artifact = build(program, host_target(), packer, options, KernelCache(self.cache))
         self._store.weights.add(packer)
         self.cache.write(key, artifact)

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, BinaryIO
 from lowlite.errors import InputError
 from lowlite.system import IS_POSIX
 from lowlite.system.forks import delaying_forks
-from lowlite.system.pages import page_out, read_at, trim_heap
+from lowlite.system.pages import page_out, page_out_library, read_at, trim_heap
 
 if TYPE_CHECKING:
     from lowlite.model import Model, ModelSource
@@ -99,13 +99,14 @@ class Source:
         return self._content
 
     def release(self) -> None:
-        """Free what compiling has read of a large file. It is read again if it is needed."""
+        """Free what compiling a large file has taken. All is read again if it is needed."""
         if self._file and self._model:
             page_out(self._content)
             self._model = None
             self._content = self._content if isinstance(self._content, memoryview) else None
             gc.collect()
             trim_heap()
+            page_out_library("libllvmlite")
 
     @property
     def model(self) -> Model:

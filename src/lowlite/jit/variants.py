@@ -226,6 +226,7 @@ class Variants:
             from lowlite.jit.tracing import Tracer
             from lowlite.lowering import Context, require_supported
 
+            self._loader.cache.page_out()  # the stored weights make room for the compiler
             require_supported(source.model, [self._graph])
             context = Context(source.model, self._loader.exact, self._state.arrays)
             try:

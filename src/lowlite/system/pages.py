@@ -3,8 +3,10 @@
 import ctypes
 import mmap
 import os
+import re
 import sys
 import weakref
+from contextlib import suppress
 from ctypes import c_int, c_size_t, c_uint32, c_void_p
 from typing import BinaryIO
 
@@ -111,6 +113,15 @@ def page_out(view: object) -> None:
         view = owner
     if pages := getattr(view, "file_pages", None):
         evict_pages(*pages)
+
+
+def page_out_library(name: str) -> None:
+    """Evict a shared library's code and tables, which Linux then reads again as they are used."""
+    with suppress(OSError), open("/proc/self/smaps", "rb") as file:
+        # Relocations and breakpoints make pages anonymous, and eviction would undo them.
+        pattern = rb"^(\w+)-(\w+) r-.p .*/%b.*\n(?:[A-Z].*\n)*?Anonymous: +0 kB" % name.encode()
+        for start, end in re.findall(pattern, file.read(), re.MULTILINE):
+            evict_pages(int(start, 16), int(end, 16) - int(start, 16))
 
 
 def blank_pages(size: int) -> mmap.mmap:

@@ -89,10 +89,16 @@ def _middle(layer: Layer, side: int) -> Layer:
     )
 
 
-def _transformed(weights: Value, side: int, dot: Dot) -> np.ndarray:
-    """[(side + 2)^2, outputs, depth]. float32 is exact for 16-bit integers."""
+def _transformed(weights: Value, side: int, dot: Dot) -> Value:
     outputs, _, _, depth = weights.shape
-    taps = np.asarray(ir.constant_value(weights)).transpose(1, 2, 0, 3).reshape(9, -1)
+    type = ir.Type(dot.weights, ((side + 2) ** 2, outputs, depth))
+    return ir.transformed(weights, _factors, type, side, dot)
+
+
+def _factors(weights: np.ndarray, side: int, dot: Dot) -> np.ndarray:
+    """float32 is exact for 16-bit integers."""
+    outputs, _, _, depth = weights.shape
+    taps = weights.transpose(1, 2, 0, 3).reshape(9, -1)
     factors = np.kron(G[side], G[side]).astype(np.float32) @ taps.astype(np.float32, copy=False)
     if dot == FLOAT_DOT:
         factors /= WINOGRAD_SCALES[side]
@@ -122,11 +128,12 @@ def _gains(weights: Value) -> Value:
 
 def _in_blocks(weights: Value, machine: Machine) -> Value:
     """[block, row, column, depth, lane]. The last block of outputs moves back to fit."""
-    outputs = weights.shape[0]
+    outputs, *window = weights.shape
     lanes = min(outputs, machine.lanes)
-    starts = np.arange(0, outputs, lanes).clip(max=outputs - lanes)
-    blocks = np.asarray(ir.constant_value(weights))[starts[:, None] + np.arange(lanes)]
-    return ir.constant(np.moveaxis(blocks, 1, -1))
+    if rest := outputs % lanes:
+        parts = (0, outputs - rest), (outputs - lanes, lanes)
+        weights = ir.concatenate([ir.slice_axis(weights, 0, *part) for part in parts], 0)
+    return ir.move_axis(ir.reshape(weights, (-1, lanes, *window)), 1, -1)
 
 
 def winograd(
@@ -137,7 +144,7 @@ def winograd(
     x = extended(x, (0, *excess, 0))
     gains = [_gains(weights)] if _is_checked(dot, side) else []
     direct = [x, _in_blocks(weights, machine)] if dot == FLOAT_DOT else []
-    middle, transformed = _middle(layer, side), ir.constant(_transformed(weights, side, dot))
+    middle, transformed = _middle(layer, side), _transformed(weights, side, dot)
     if is_worth_fusing(middle, dot, machine):
         tile, patches = _fused_tile(middle, dot, machine)
         operands = x, pack_product(transformed, tile), *direct[1:], *gains
