@@ -65,7 +65,7 @@ class Type:
 
     @property
     def is_static(self) -> bool:
-        return all(isinstance(size, int) for size in self.shape)
+        return Expression not in map(type, self.shape)
 
     def __str__(self) -> str:
         name = "string" if self.dtype.kind == "O" else self.dtype.name

@@ -16,7 +16,7 @@ _LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
 
 def as_shape(sizes: Sequence[Any]) -> Shape:
     """A tuple of plain ints and expressions, whatever NumPy integers came in."""
-    return tuple(size if isinstance(size, Expression) else int(size) for size in sizes)
+    return tuple([size if isinstance(size, Expression) else int(size) for size in sizes])
 
 
 def normalize_axis(axis: int, rank: int) -> int:

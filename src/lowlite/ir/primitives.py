@@ -86,25 +86,30 @@ def broadcast_shapes(*shapes: Shape) -> Shape:
     """NumPy's rule. A symbolic size is taken to equal its partner, not to be a stretched 1."""
     if len(distinct := set(shapes) - {()}) <= 1:
         return next(iter(distinct), ())
-    rank = max(map(len, shapes))
-    result = []
-    for sizes in zip(*((1,) * (rank - len(shape)) + shape for shape in shapes), strict=True):
-        stretched = [size for size in sizes if size != 1] or [1]
-        chosen = next((size for size in stretched if isinstance(size, int)), stretched[0])
-        if not all(may_equal(size, chosen) for size in stretched):
-            require(False, f"shapes {' and '.join(str(list(s)) for s in shapes)} do not broadcast")
-        result.append(chosen)
+    result: list[Dimension] = [1] * max(map(len, shapes))
+    for shape in shapes:
+        for axis, size in enumerate(shape, -len(shape)):
+            if size == 1 or size == (known := result[axis]):
+                continue
+            if known != 1 and not may_equal(size, known):
+                listed = " and ".join(str(list(shape)) for shape in shapes)
+                require(False, f"shapes {listed} do not broadcast")
+            if known == 1 or isinstance(size, int):
+                result[axis] = size
     return tuple(result)
 
 
 def _same_dtype(*operands: Value) -> np.dtype:
-    if any(x.dtype != operands[0].dtype for x in operands):
-        require(False, f"types {' and '.join(str(x.type) for x in operands)} must agree")
+    for x in operands[1:]:
+        if x.dtype != operands[0].dtype:
+            require(False, f"types {' and '.join(str(x.type) for x in operands)} must agree")
     return operands[0].dtype
 
 
 def _sized(dtype: np.dtype, shape: Sequence[Dimension], bits: int | None = None) -> Type:
-    require(all(bounds(size)[1] >= 0 for size in shape), lambda: f"shape {list(shape)} is negative")
+    for size in shape:
+        if bounds(size)[1] < 0:
+            require(False, f"shape {list(shape)} is negative")
     return Type(dtype, tuple(shape), bits)
 
 
@@ -209,7 +214,7 @@ def _check_combiner(combiner: str, dtype: np.dtype) -> None:
 def _elementwise(function: str, *operands: Value) -> Type:
     require(len(operands) == ELEMENTWISE_FUNCTIONS[function][0], "wrong number of operands")
     _check_function(function, dtype := _same_dtype(*operands))
-    shape = broadcast_shapes(*(x.shape for x in operands))
+    shape = broadcast_shapes(*[x.shape for x in operands])
     return Type(BOOL if function in COMPARISONS else dtype, shape)
 
 

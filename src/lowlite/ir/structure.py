@@ -4,6 +4,7 @@ import hashlib
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -54,7 +55,14 @@ def structurally_equal(a: Program, b: Program) -> bool:
 
 def _tokens(program: Program, renamed: dict[Symbol, Dimension]) -> Iterator[Any]:
     def tokens_of(item: Any) -> Iterator[Any]:
-        if isinstance(item, Program):
+        if isinstance(item, np.ndarray):
+            yield f"{_name_of(item.dtype)}{item.shape}"
+            yield repr(item.tolist()) if item.dtype.kind == "O" else item.ravel().view(np.uint8)
+        elif isinstance(item, np.dtype):
+            yield _name_of(item)
+        elif _is_plain(item):
+            yield repr(item)
+        elif isinstance(item, Program):
             yield from _tokens(item, renamed)
         elif isinstance(item, Type):
             yield from tokens_of((item.dtype, item.shape))
@@ -64,9 +72,6 @@ def _tokens(program: Program, renamed: dict[Symbol, Dimension]) -> Iterator[Any]
                 yield from tokens_of(part)
         elif isinstance(item, Deferred):
             yield item.digest
-        elif isinstance(item, np.ndarray):
-            yield f"{item.dtype}{item.shape}"
-            yield repr(item.tolist()) if item.dtype.kind == "O" else item.ravel().view(np.uint8)
         else:
             for unknown in symbols_in(item):
                 renamed.setdefault(unknown, symbol(f"size{len(renamed)}"))
@@ -88,10 +93,21 @@ def _tokens(program: Program, renamed: dict[Symbol, Dimension]) -> Iterator[Any]
         if node.primitive != "constant" or node.result.rank:
             yield node.primitive
             yield from operand_tokens(node.operands)
-            yield from tokens_of(tuple(item for _, item in sorted(node.attributes.items())))
-            numbers.update({x: len(numbers) + x.index for x in node.results})
+            for name in sorted(node.attributes):
+                yield name
+                yield from tokens_of(node[name])
+            for x in node.results:
+                numbers[x] = len(numbers)
     yield "return"
     yield from operand_tokens(program.results)
+
+
+_name_of = cache(np.dtype.__str__)  # which NumPy works out in Python each time
+
+
+def _is_plain(item: object) -> bool:
+    """A number, a word, or a tuple of those: as most attributes are."""
+    return {int, str}.issuperset(map(type, item) if isinstance(item, tuple) else [type(item)])
 
 
 Rule = Callable[[Node], Value | Sequence[Value] | None]
@@ -101,22 +117,26 @@ def rebuild(
     results: Sequence[Value], known: Mapping[Value, Value], rule: Rule = lambda node: None
 ) -> list[Value]:
     """`results`, with the `known` values replaced and `rule` tried on each node, operands first."""
-    return _rebuilt(schedule(results, known, scope=known), results, known, rule)
+    nodes = schedule(results, known, scope=known)
+    met = [*results, *[x for node in nodes for x in node.operands + node.results]]
+    return _rebuilt(nodes, results, {x: known[x] for x in met if x in known}, rule)
 
 
 def _rebuilt(
-    nodes: Sequence[Node], results: Sequence[Value], known: Mapping[Value, Value], rule: Rule
+    nodes: Sequence[Node], results: Sequence[Value], new: dict[Value, Value], rule: Rule
 ) -> list[Value]:
-    new: dict[Value, Value] = {}
-    for old in nodes:
-        operands = tuple([new.get(x) or known.get(x, x) for x in old.operands])
-        node = old if operands == old.operands else old.replace(operands)
-        with attributed_to(*node.sources):
+    """`new` has the replacements so far, and gains the rest."""
+    with attributed_to() as attribute_to:
+        for old in nodes:
+            operands = tuple(map(new.get, old.operands, old.operands))
+            node = old if operands == old.operands else old.replace(operands)
+            attribute_to(node.sources)
             outcome = rule(node) or node.results
-        outcome = [outcome] if isinstance(outcome, Value) else outcome
-        for before, after in zip(old.results, outcome, strict=True):
-            new[before] = known.get(before, after)
-    return [new.get(x) or known.get(x, x) for x in results]
+            if outcome is not old.results:
+                outcome = [outcome] if isinstance(outcome, Value) else outcome
+                for x in old.results:
+                    new.setdefault(x, outcome[x.index])
+    return [new.get(x, x) for x in results]
 
 
 def inline(region: Program, operands: Sequence[Value]) -> list[Value]:

@@ -31,21 +31,23 @@ def require_vector(x: Operand, what: str, length: int | None = None) -> None:
         x.rank == 1 and ir.is_integer(x.dtype) and (length is None or may_equal(length, x.shape[0]))
     )
     count = "" if length is None else f"{length} "
-    ir.require(fits, f"{what} must be a vector of {count}integers, not {x.value.type}")
+    ir.require(fits, lambda: f"{what} must be a vector of {count}integers, not {x.value.type}")
 
 
 def scalar(x: Operand, what: str) -> ir.Value:
-    ir.require(x.value.size == 1, f"{what} must be one value, not {x.value.type}")
+    ir.require(x.value.size == 1, lambda: f"{what} must be one value, not {x.value.type}")
     return ir.reshape(x.value, ())
 
 
 def known_axis(op: Operation, axis: Operand, rank: int) -> int:
-    ir.require(ir.is_integer(axis.dtype), f"the axis must be an integer, not {axis.dtype}")
+    ir.require(ir.is_integer(axis.dtype), lambda: f"the axis must be an integer, not {axis.dtype}")
     return ir.normalize_axis(int(op.known(scalar(axis, "the axis"))), rank)
 
 
 def element(vector: ir.Value, index: int) -> ir.Value:
     """One scalar of a vector. It is a constant if it was one before the vector was joined."""
+    if vector.node.primitive == "constant" and vector.rank == 1 and index < vector.size:
+        return ir.constant(np.asarray(vector.node["array"])[index], vector.dtype)
     if vector.node.primitive == "concatenate":
         for part in vector.node.operands:
             if index < part.size:

@@ -8,6 +8,7 @@ def keep_cache_in_variables(model: Model) -> None:
     """What a signature takes and returns under one name becomes a variable, which all share."""
     for signature in model.signatures:
         graph, reads, writes = model.graphs[signature.graph], Draft(), Draft()
+        handles = []
         for name in cache_names(signature):
             before, after = signature.inputs.pop(name), signature.outputs.pop(name)
             handle = reads.op("VAR_HANDLE", [], reads.tensor((), "RESOURCE"), shared_name=name)
@@ -15,7 +16,8 @@ def keep_cache_in_variables(model: Model) -> None:
             writes.op("ASSIGN_VARIABLE", [handle, after], [])
             graph.inputs = [x for x in graph.inputs if x is not before]
             graph.outputs = [y for y in graph.outputs if y is not after]
-            add_tensors(graph, [handle])
+            handles.append(handle)
+        add_tensors(graph, handles)
         graph.operators = [*reads.operators, *graph.operators, *writes.operators]
 
 

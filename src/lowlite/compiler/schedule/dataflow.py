@@ -122,6 +122,9 @@ class _Freezer:
             views.append(x.node)
             (x,) = x.node.operands
 
+        if self._stored[x].is_dense and all(node.primitive == "reshape" for node in views):
+            return self._stored[x].reshaped(shape)
+
         def source(position: Position) -> Position:
             for node in views:
                 position = source_position(node, position, _never_indexed)
@@ -176,13 +179,14 @@ class _Freezer:
     def _access(self, buffer: MemRef) -> Access:
         start, base = 0, buffer
         if buffer.allocation in self._written:
-            start, base = buffer.start, replace(self._written[buffer.allocation], start=0)
-            first = min(x.start for x in self._on(buffer.allocation))
-            if all(x.dtype == buffer.dtype for x in self._on(buffer.allocation)):
-                start, base = start - first, replace(base, start=first)
+            neighbours = self._on(buffer.allocation)
+            is_uniform = all(x.dtype == buffer.dtype for x in neighbours)
+            first = min(x.start for x in neighbours) if is_uniform else 0
+            start, base = buffer.start - first, self._written[buffer.allocation]
+            base = base if base.start == first else replace(base, start=first)
         # The stride of an axis of one element means nothing, and must not tell kernels apart.
         strides = tuple(
-            n if size > 1 else 0 for size, n in zip(buffer.shape, buffer.strides, strict=True)
+            [n * (size > 1) for size, n in zip(buffer.shape, buffer.strides, strict=True)]
         )
         return Access(self._argument(base), start, buffer.dtype, buffer.shape, strides)
 
