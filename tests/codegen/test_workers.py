@@ -6,12 +6,13 @@ import sys
 import textwrap
 import threading
 import time
+from contextlib import closing
 
 import pytest
 
 import lowlite
 from lowlite.codegen import workers
-from lowlite.codegen.workers import in_parallel, start_workers
+from lowlite.codegen.workers import Jobs, start_workers
 
 JOBS = '''
 import os, time, lowlite
@@ -19,7 +20,7 @@ from pathlib import Path
 
 def shared(item):
     """In the caller, this waits until a worker has begun a job."""
-    caller, flag, action = item
+    caller, flag, action, _ = item
     if os.getpid() != caller:
         Path(flag).touch()
         exec(action)
@@ -40,13 +41,18 @@ def jobs(tmp_path, monkeypatch):
     workers.stop_workers()
 
 
+def in_parallel(function, items):
+    with closing(Jobs(function)) as jobs:
+        return dict(jobs.results(items))
+
+
 def run_shared(jobs, tmp_path, action=""):
     start_workers(["some_jobs"])
-    items = [(os.getpid(), tmp_path / "flag", action)] * 6
-    results = sorted(in_parallel(jobs.shared, items))
+    items = [(os.getpid(), tmp_path / "flag", action, number) for number in range(6)]
+    results = in_parallel(jobs.shared, items)
     assert (tmp_path / "flag").exists()
-    assert [position for position, _ in results] == list(range(6))
-    return {result for _, result in results}
+    assert sorted(results) == items
+    return set(results.values())
 
 
 def test_a_worker_runs_this_copy_and_then_ends(jobs, tmp_path, monkeypatch):
@@ -68,8 +74,25 @@ def test_the_caller_does_what_a_worker_could_not(action, jobs, tmp_path):
 def test_an_exception_reaches_the_caller_and_drops_the_other_jobs(jobs):
     start_workers([])
     with pytest.raises(ValueError, match="'x'"):
-        list(in_parallel(int, ["1", "x", *"23456"]))
+        in_parallel(int, ["1", "x", *"23456"])
     assert not workers._waiting
+
+
+def test_a_worker_begins_an_offer_before_its_result_is_asked_for(jobs, tmp_path):
+    start_workers(["some_jobs"])
+    with closing(Jobs(jobs.shared)) as offers:
+        offers.offer(item := (os.getpid(), tmp_path / "flag", "", 0))
+        jobs.shared(item)  # which waits for the worker
+        [(_, (process, _))] = offers.results([item])
+    assert process != os.getpid()
+
+
+def test_an_offer_that_is_not_asked_for_is_dropped(jobs):
+    with closing(Jobs(int)) as offers:
+        offers.offer("x")
+        offers.offer("2")
+        assert dict(offers.results(["1", "2"])) == {"1": 1, "2": 2}
+        assert not workers._waiting
 
 
 def test_threads_get_their_own_results(jobs, tmp_path):
@@ -77,14 +100,14 @@ def test_threads_get_their_own_results(jobs, tmp_path):
     results = {}
 
     def work(start):
-        results[start] = dict(in_parallel(str, range(start, start + 2000)))
+        results[start] = in_parallel(str, range(start, start + 2000))
 
     threads = [threading.Thread(target=work, args=(start,)) for start in (0, 5000, 9000)]
     for thread in threads:
         thread.start()
     for thread in threads:
         thread.join()
-    assert results == {s: {i: str(s + i) for i in range(2000)} for s in (0, 5000, 9000)}
+    assert results == {s: {i: str(i) for i in range(s, s + 2000)} for s in (0, 5000, 9000)}
 
 
 @pytest.mark.parametrize(
@@ -95,12 +118,12 @@ def test_where_no_worker_can_start_the_caller_works_alone(name, value, jobs, mon
     monkeypatch.setattr(sys, name, value, raising=False)
     start_workers([])
     assert not workers._workers
-    assert dict(in_parallel(abs, [-1, -2])) == {0: 1, 1: 2}
+    assert in_parallel(abs, [-1, -2]) == {-1: 1, -2: 2}
 
 
 def test_long_work_starts_workers_by_itself(jobs, monkeypatch):
     monkeypatch.setattr(workers, "WORTHWHILE_SECONDS", 0.01)
-    list(in_parallel(time.sleep, [0.02] * 3))
+    in_parallel(time.sleep, [0.02, 0.021, 0.022])
     assert len(workers._workers) == 1
 
 
@@ -120,9 +143,9 @@ def test_jobs_run_while_python_exits(tmp_path):
     @atexit.register
     def last():
         workers.start_workers([])
-        print(dict(workers.in_parallel(abs, [-4])), len(workers._workers))
+        print(dict(workers.Jobs(abs).results([-4])), len(workers._workers))
     """
-    assert run_script(tmp_path, body) == "{0: 4} 0\n"
+    assert run_script(tmp_path, body) == "{-4: 4} 0\n"
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="forks, and reads /proc")
@@ -145,6 +168,6 @@ def test_a_worker_ends_with_its_parent_though_a_forked_child_lives(tmp_path):
     while is_running() and time.monotonic() < deadline:
         time.sleep(0.01)
     workers.start_workers([])
-    print(is_running(), dict(workers.in_parallel(abs, [-4])))
+    print(is_running(), dict(workers.Jobs(abs).results([-4])))
     """
-    assert run_script(tmp_path, body) == "False {0: 4}\n"
+    assert run_script(tmp_path, body) == "False {-4: 4}\n"

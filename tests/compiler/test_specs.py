@@ -10,7 +10,7 @@ from machines import assert_native_evaluates, random_array, traced
 
 import lowlite
 from lowlite import ir
-from lowlite.codegen import build
+from lowlite.codegen import kernel_objects
 from lowlite.codegen.rendering import symbol_of
 from lowlite.compiler.schedule.fills import FillSpec
 from lowlite.compiler.schedule.planner import schedule_program
@@ -76,7 +76,9 @@ def test_a_retrained_model_compiles_no_kernel(cache, monkeypatch):
     weights = (model := lowlite.load(DIGITS)).graphs[0].operators[1].inputs[1]
     weights.data = weights.data[::-1]
     model.save("retrained.tflite")
-    monkeypatch.setattr(build, "kernel_object", lambda job: pytest.fail(f"it compiles {job}"))
+    monkeypatch.setattr(
+        kernel_objects, "kernel_object", lambda job: pytest.fail(f"it compiles {job}")
+    )
     assert lowlite.compile("retrained.tflite")(np.zeros((1, 8, 8, 1), np.int8)).shape == (1, 10)
 
 

@@ -2,23 +2,20 @@
 
 import logging
 from collections.abc import Sequence
-from typing import Protocol
+from contextlib import closing
 
 from lowlite.codegen.entry import Entry, Options, declaration
 from lowlite.codegen.isa import instruction_set_of
+from lowlite.codegen.kernel_objects import Kernels, Objects
 from lowlite.codegen.linking import link
 from lowlite.codegen.llvm.emitter import module_text
 from lowlite.codegen.llvm.host import target_machine
 from lowlite.codegen.llvm.objects import object_file
-from lowlite.codegen.rendering import kernel_object, symbol_of
 from lowlite.codegen.sharing import team_texts
-from lowlite.codegen.workers import in_parallel
 from lowlite.compiler.memory.bindings import bind
 from lowlite.compiler.memory.scratch import with_guards
-from lowlite.compiler.schedule.fills import FillSpec
 from lowlite.compiler.schedule.memref import MemRef
 from lowlite.compiler.schedule.planner import schedule_program
-from lowlite.compiler.schedule.specs import Spec
 from lowlite.compiler.schedule.steps import calls_in
 from lowlite.ir import Program
 from lowlite.machines.cpus import Cpu
@@ -32,41 +29,27 @@ MOST_OPTIMIZED_CALLS = 128
 _log = logging.getLogger("lowlite")
 
 
-class Objects(Protocol):
-    """Keeps the object file of each kernel, by its symbol."""
-
-    def get(self, symbol: str, /) -> bytes | None: ...
-
-    def __setitem__(self, symbol: str, content: bytes, /) -> None: ...
-
-
 def build(
     program: Program, cpu: Cpu, packer: Packer, options: Options, objects: Objects
 ) -> Artifact:
     """The weights go to the `packer`. Only the kernels that `objects` lacks are compiled."""
     machine = instruction_set_of(cpu).machine
     _log.info("Scheduling %d operations", len(program.nodes))
-    schedule = schedule_program(program, machine, options.threads)
-    scratch = with_guards(schedule, options.guard)
-    calls = {call.spec: call for call in calls_in(schedule.steps)}
-    symbols = {spec: symbol_of(spec) for spec in calls}
-    kernels = {name: objects.get(name) for name in symbols.values()}
-    missing = sorted((x for x in symbols if not kernels[symbols[x]]), key=_effort, reverse=True)
-    compiled = in_parallel(kernel_object, [(symbols[spec], spec, cpu) for spec in missing])
+    with closing(Kernels(cpu, objects)) as kernels:
+        schedule = schedule_program(program, machine, options.threads)
+        scratch = with_guards(schedule, options.guard)
+        calls = {call.spec: call for call in calls_in(schedule.steps)}
+        symbols = {spec: kernels.request(spec) for spec in calls}
+        compiled = kernels.object_files(calls)
 
-    addresses, packs = bind(schedule, packer)
-    entry = Entry(cpu, options, symbols, addresses)
-    entry.emit(schedule.steps, f"{cpu.convention} i32 @{ENTRY}")
-    declarations = [*entry.declarations, *(declaration(symbols[x], calls[x]) for x in calls)]
-    text = module_text(entry.functions, declarations, machine.vector_bytes)
-    is_long = len(entry.kernels) > MOST_OPTIMIZED_CALLS
-    first = object_file(text, target_machine(cpu, level=0) if is_long else target_machine(cpu))
-
-    for done, (position, content) in enumerate(compiled, 1):
-        name = symbols[missing[position]]
-        kernels[name] = objects[name] = content
-        _log.info("Compiling kernel %d of %d", done, len(missing))
-    image = link([first, *filter(None, kernels.values())], ENTRY)
+        addresses, packs = bind(schedule, packer)
+        entry = Entry(cpu, options, symbols, addresses)
+        entry.emit(schedule.steps, f"{cpu.convention} i32 @{ENTRY}")
+        declarations = [*entry.declarations, *(declaration(symbols[x], calls[x]) for x in calls)]
+        text = module_text(entry.functions, declarations, machine.vector_bytes)
+        is_long = len(entry.kernels) > MOST_OPTIMIZED_CALLS
+        first = object_file(text, target_machine(cpu, level=0) if is_long else target_machine(cpu))
+        image = link([first, *compiled], ENTRY)
     _log.info("Compiled %d bytes of code", len(image), extra={"is_done": True})
     return Artifact(
         image=image,
@@ -80,11 +63,6 @@ def build(
         kernels=tuple(entry.kernels) if options.profile else (),
         uses_team=entry.uses_team,
     )
-
-
-def _effort(spec: Spec) -> int:
-    """Roughly how long its code is."""
-    return 0 if isinstance(spec, FillSpec) else len(spec.dataflow.values) * len(spec.nests[0].loops)
 
 
 def build_team(cpu: Cpu) -> tuple[bytes, bytes]:

@@ -17,14 +17,14 @@ import sys
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, as_completed
 from contextlib import suppress
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from queue import SimpleQueue
-from typing import IO, Any, TypeVar, cast
+from typing import IO, Any, Generic, TypeVar, cast
 
 from lowlite.system import IS_POSIX
 from lowlite.system.cpu import core_count
@@ -56,40 +56,50 @@ _waiting: dict[Future[Any], Callable[[], Any]] = {}  # the jobs that nobody has 
 _workers: set["_Worker"] = set()
 
 
-def in_parallel(
-    function: Callable[[Item], Result], items: Iterable[Item]
-) -> Iterator[tuple[int, Result]]:
-    """The position of each item, with `function(item)`, in any order. All three must pickle.
+class Jobs(Generic[Item, Result]):
+    """Calls of one function. It, its items and its results must all pickle."""
 
-    Workers begin at once, and the caller when it asks for a result. Jobs begin in the order given,
-    so the longest should come first.
-    """
-    jobs: dict[Future[Result], partial[Result]] = {Future(): partial(function, x) for x in items}
-    with _changed:
-        _waiting.update(jobs)
-        _changed.notify_all()
-    return _results(jobs, function.__module__)
+    def __init__(self, function: Callable[[Item], Result]) -> None:
+        self._function = function
+        self._futures: dict[Item, Future[Result]] = {}
 
+    def offer(self, item: Item) -> None:
+        """An idle worker begins it at once, although its result may never be asked for."""
+        if item not in self._futures:
+            future = self._futures[item] = Future()
+            with _changed:
+                _waiting[future] = partial(self._function, item)
+                _changed.notify_all()
 
-def _results(
-    jobs: dict[Future[Result], "partial[Result]"], module: str
-) -> Iterator[tuple[int, Result]]:
-    taken, began, has_asked = {}, time.monotonic(), False
-    try:
-        for position, (future, job) in enumerate(jobs.items()):
-            if not _withdraw(future):
-                taken[future] = position
+    def close(self) -> None:
+        """Take back the offers that no worker has taken."""
+        self._futures = {x: future for x, future in self._futures.items() if not _withdraw(future)}
+
+    def results(self, items: Sequence[Item]) -> Iterator[tuple[Item, Result]]:
+        """Each item with its result, in any order.
+
+        Workers begin at once, and the caller when it asks for a result. Jobs begin in the order
+        given, so the longest should come first.
+        """
+        self.close()
+        for item in items:
+            self.offer(item)
+        return self._working_on(items)
+
+    def _working_on(self, items: Sequence[Item]) -> Iterator[tuple[Item, Result]]:
+        taken, began, has_asked = {}, time.monotonic(), False
+        for done, item in enumerate(items, 1):
+            if not _withdraw(future := self._futures[item]):
+                taken[future] = item
                 continue
-            yield position, job()
-            spent, left = time.monotonic() - began, len(jobs) - position - 1
-            if not has_asked and spent * left / (position + 1) > WORTHWHILE_SECONDS:
-                start_workers([module])
+            yield item, self._function(item)
+            remaining_seconds = (time.monotonic() - began) * (len(items) - done) / done
+            if not has_asked and remaining_seconds > WORTHWHILE_SECONDS:
+                start_workers([self._function.__module__])
                 has_asked = True
         for future in as_completed(taken):
-            yield taken[future], jobs[future]() if future.exception() else future.result()
-    finally:
-        for future in jobs:
-            _withdraw(future)
+            item = taken[future]
+            yield item, self._function(item) if future.exception() else future.result()
 
 
 def start_workers(modules_to_import: Sequence[str]) -> None:
