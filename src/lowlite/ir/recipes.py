@@ -56,7 +56,7 @@ class Recipe(Deferred):
 
     def __init__(self, value: Value) -> None:
         super().__init__(value.dtype, value.shape)
-        self._value, self._nodes = value, schedule([value])
+        self.value, self._nodes = value, schedule([value])
         arrays = (node["array"] for node in self._nodes if node.primitive == "constant")
         self._inner = [array for array in arrays if isinstance(array, Deferred)]
         self.steps = len(self._nodes) + sum(x.steps for x in self._inner)
@@ -74,14 +74,14 @@ class Recipe(Deferred):
                 yield repr((node.primitive, operands, node.attributes)).encode()
 
     def computed(self) -> np.ndarray:
-        return np.asarray(constant_value(self._value))
+        return np.asarray(constant_value(self.value))
 
     def part(self, box: Box) -> Deferred:
         @cache
         def part(x: Value, box: Box) -> Value:
             return x if _shape(box) == x.shape else _restricted(x.node, box, part)
 
-        return Recipe(part(self._value, box))
+        return Recipe(part(self.value, box))
 
     def page_out(self) -> None:
         for array in self._inner:
@@ -121,7 +121,8 @@ def _shape(box: Box) -> tuple[int, ...]:
 def _restricted(node: Node, box: Box, part: Callable[[Value, Box], Value]) -> Value:
     """That box of the node's result, from the `part` of each operand that it needs."""
     if node.primitive == "constant":
-        array = node["array"]
+        if isinstance(array := node["array"], Recipe):
+            return part(array.value, box)
         return primitives.constant(
             array=array.part(box) if isinstance(array, Deferred) else array[slices(box)]
         )
