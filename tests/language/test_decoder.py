@@ -177,6 +177,7 @@ def test_samples_have_the_right_odds(options, odds):
         ({"tokens": [1] * 100}, "has 100 tokens, but the model's context holds 96"),
         ({"tokens": []}, "prompt is empty"),
         ({"tokens": "hello"}, "list of token ids"),
+        ({"tokens": np.array(1)}, "list of token ids"),
         ({"tokens": [1, VOCABULARY]}, "from 0 to 31, not 32"),
         ({"tokens": [-1]}, "not -1"),
         ({"max_tokens": -1}, "max_tokens"),

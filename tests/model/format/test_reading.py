@@ -131,6 +131,8 @@ def test_sources_that_cannot_be_read(tmp_path):
         load(tmp_path / "absent.tflite")
     with pytest.raises(InputError, match="not a file"):
         load(tmp_path)
+    with pytest.raises(InputError, match="NUL byte"):
+        load("a\0b")
     with pytest.raises(InputError, match="not NoneType"):
         load(None)
 

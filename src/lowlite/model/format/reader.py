@@ -66,6 +66,8 @@ def content_of(source: ModelSource) -> bytes | memoryview:
 
 
 def _map(path: str | os.PathLike[str]) -> bytes | memoryview:
+    if "\0" in (name := os.fsdecode(path)):
+        raise InputError(f"Cannot open {name[:80]!r}: a path cannot hold a NUL byte.")
     try:
         status = os.stat(path)
         if not stat.S_ISREG(status.st_mode):

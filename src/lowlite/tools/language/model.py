@@ -4,6 +4,8 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import cached_property
 from numbers import Integral
 
+import numpy as np
+
 from lowlite.errors import InputError
 from lowlite.jit.loader import CompiledFile
 from lowlite.system.cpu import core_count
@@ -123,7 +125,7 @@ class LanguageModel:
 
 
 def _ids(name: str, values: Iterable[int]) -> list[int]:
-    if isinstance(values, Iterable) and not isinstance(values, str | bytes):
+    if np.iterable(values) and not isinstance(values, str | bytes):
         values = list(values)
         if all(isinstance(x, Integral) for x in values):
             return [int(x) for x in values]
