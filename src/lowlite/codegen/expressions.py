@@ -15,7 +15,7 @@ from lowlite.codegen.isa.clamp import Clamp
 from lowlite.codegen.llvm.emitter import Pointer
 from lowlite.codegen.llvm.vector import Vector
 from lowlite.codegen.reduction import Reduction
-from lowlite.codegen.requantize import rescale
+from lowlite.codegen.requantize import rescale, rescale_to_float
 from lowlite.compiler.schedule.memref import MemRef
 from lowlite.ir import Dimension, Node, Value, indexing
 from lowlite.ir.indexing import Position, broadcast_position, reshaped_position
@@ -112,7 +112,8 @@ class Expressions:
         """A quantized value that never reaches memory stays in 32-bit lanes."""
         is_fused = x.node.primitive == "rescale" and x not in self.frame.kernel.inputs
         if is_fused and x.dtype.itemsize < 4 <= dtype.itemsize:
-            return self._rescaled(x.node, position, np.dtype(np.int32)).convert(dtype)
+            wide = dtype if dtype == np.float32 else np.dtype(np.int32)
+            return self._rescaled(x.node, position, wide).convert(dtype)
         return elementwise.convert(self.at(x, position), dtype)
 
     def _looked_up(self, node: Node, position: Position) -> Vector:
@@ -130,6 +131,8 @@ class Expressions:
         terms = {name: self.operand(y, position) for name, y in named.items() if name != "clamp"}
         bounds = node["zero_point"], node["low"], node["high"]
         clamp = Clamp(*bounds, lambda *at: self.address(named["clamp"], at))
+        if dtype.kind == "f":
+            return rescale_to_float(node, self.at(x, position), terms, clamp, self.frame.isa)
         return rescale(node, self.at(x, position), terms, clamp, self.frame.isa, dtype)
 
     def _reduced(self, node: Node, position: Position) -> Vector:

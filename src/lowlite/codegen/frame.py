@@ -10,14 +10,17 @@ import numpy as np
 from lowlite.codegen.isa import InstructionSet
 from lowlite.codegen.llvm.emitter import Pointer, Share
 from lowlite.codegen.llvm.narrow import emitter_for
+from lowlite.codegen.llvm.transposing import transposed
 from lowlite.codegen.llvm.vector import Vector, join
 from lowlite.compiler.schedule.lanes import SPARSEST_LOAD, in_each_lane, runs_of
 from lowlite.compiler.schedule.memref import MemRef
 from lowlite.compiler.schedule.nests import Loop
 from lowlite.compiler.schedule.specs import KernelSpec
-from lowlite.ir import Dimension, Expression, Value, parameter
+from lowlite.ir import Dimension, Expression, Value, bounds, parameter
 from lowlite.ir.dimensions import Symbol, as_symbol, symbols_in, terms_of
 from lowlite.ir.indexing import Position
+
+INT32 = np.dtype(np.int32)
 
 
 class Frame:
@@ -92,8 +95,8 @@ class Frame:
             return b.constant(buffer.allocation.array, dtype)
         start, offsets = self._split(buffer.index(position))
         if isinstance(offsets, Vector):
-            first, lanes = self.pointer(buffer, start), range(offsets.lanes)
-            distances = (offsets.lane(i).convert(np.int64) * dtype.itemsize for i in lanes)
+            first = self.pointer(buffer, start)
+            distances = (offset * dtype.itemsize for offset in _each_lane(offsets))
             return join([b.load(b.offset(first, distance), dtype) for distance in distances])
         span = int(offsets.max()) + 1
         if _has_shuffled_copy(buffer, start, offsets):
@@ -101,16 +104,17 @@ class Frame:
         if span <= SPARSEST_LOAD * len(offsets):
             return b.load(self.pointer(buffer, start), dtype, span).shuffle(offsets)
         firsts, length, places = runs_of(offsets)
-        return join(
-            [b.load(self.pointer(buffer, start + i), dtype, length) for i in firsts]
-        ).shuffle(places)
+        runs = [b.load(self.pointer(buffer, start + i), dtype, length) for i in firsts]
+        if np.array_equal(places, np.arange(len(runs) * length).reshape(-1, length).T.ravel()):
+            return join(transposed(runs))
+        return join(runs).shuffle(places)
 
     def store(self, buffer: MemRef, position: Position, value: Vector) -> None:
         b, (start, offsets) = self.builder, self._split(buffer.index(position))
         if isinstance(offsets, Vector):
             first = self.pointer(buffer, start)
-            for i in range(offsets.lanes):
-                b.store(b.offset(first, offsets.lane(i) * buffer.dtype.itemsize), value.lane(i))
+            for i, offset in enumerate(_each_lane(offsets)):
+                b.store(b.offset(first, offset * buffer.dtype.itemsize), value.lane(i))
             return
         value = value.spread(len(offsets))
         for offset, lanes in _lanes_of_runs(tuple(offsets.tolist())):
@@ -124,7 +128,10 @@ class Frame:
         varying = Expression(terms)
         lane, *others = set(symbols_in(varying))
         if others or lane not in self._lane_orders:
-            return index - varying, self.builder.index(varying)
+            low, high = bounds(varying)
+            if low < 0 or high >= 2**31:
+                return index - varying, self.builder.index(varying)
+            return index - varying, self.builder.index(varying, INT32).bitcast(np.uint32)
         order = self._lane_orders[lane]
         if as_symbol(varying):
             return index - varying, order
@@ -138,6 +145,14 @@ class Frame:
             else self.width(atom.arguments) > 1
             for atom in atoms
         )
+
+
+def _each_lane(offsets: Vector) -> list[Vector]:
+    """As addresses take them. Two leave a vector register together, which halves the slow moves."""
+    if offsets.dtype != np.uint32 or offsets.lanes % 2:
+        return [offsets.lane(i).convert(np.int64) for i in range(offsets.lanes)]
+    pairs = map(offsets.bitcast(np.uint64).lane, range(offsets.lanes // 2))
+    return [x.bitcast(np.int64) for pair in pairs for x in (pair & 0xFFFFFFFF, pair >> 32)]
 
 
 @lru_cache(maxsize=256)

@@ -9,6 +9,7 @@ import numpy as np
 from lowlite.codegen.isa import InstructionSet
 from lowlite.codegen.isa.clamp import Clamp
 from lowlite.codegen.llvm.vector import Vector
+from lowlite.compiler.schedule.operands import ROUNDING_BIAS
 from lowlite.ir import Node
 
 Terms = Mapping[str, Vector]  # of the scale, as `schedule.operands` names them
@@ -23,8 +24,7 @@ def rescale(
     elif node["rounding"] != "even":
         rounded = _rounded_once(x, terms, node["is_small"])
     else:
-        real = x.convert(np.float32)
-        real = real * terms["scale"] if "scale" in terms else real
+        real = _scaled(x, terms)
         if "rounder" in terms and isa.narrows_by_saturating(real.bitcast(np.int32), clamp, dtype):
             # The sum is rounded to a whole number, which its low 16 bits hold.
             words = (real + terms["rounder"]).bitcast(np.int32)
@@ -37,6 +37,21 @@ def rescale(
             inside = clamp.above_low if isa.machine.rounding_range == math.inf else clamp.on_steps
             rounded = isa.round_to_integer(real if node["is_in_range"] else inside(real))
     return isa.narrow(rounded, clamp, dtype)
+
+
+def rescale_to_float(
+    node: Node, x: Vector, terms: Terms, clamp: Clamp, isa: InstructionSet
+) -> Vector:
+    """The node's result as float32. Where floats clamp as fast as integers, it stays a float."""
+    if node["rounding"] != "even" or node["is_wide"] or isa.machine.rounding_range == math.inf:
+        return rescale(node, x, terms, clamp, isa, np.dtype(np.int32)).convert(np.float32)
+    biased = clamp.on_steps(_scaled(x, terms)) + ROUNDING_BIAS
+    return biased - (ROUNDING_BIAS - clamp.offset_for(biased))
+
+
+def _scaled(x: Vector, terms: Terms) -> Vector:
+    real = x.convert(np.float32)
+    return real * terms["scale"] if "scale" in terms else real
 
 
 def _rounded_twice(x: Vector, terms: Terms, isa: InstructionSet, is_rectified: bool) -> Vector:

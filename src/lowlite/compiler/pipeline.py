@@ -7,7 +7,9 @@ from lowlite.compiler.passes.batches import split_batch
 from lowlite.compiler.passes.biases import absorb_biases
 from lowlite.compiler.passes.dead_channels import drop_dead_channels
 from lowlite.compiler.passes.encoding import requantize_into_encodings
+from lowlite.compiler.passes.gathers import merge_gathers
 from lowlite.compiler.passes.masks import skip_masked_keys
+from lowlite.compiler.passes.pools import separate_pools
 from lowlite.compiler.passes.simplify import simplify
 from lowlite.compiler.passes.tables import interpolate_tables
 from lowlite.compiler.passes.tabulation import tabulate_chains
@@ -30,6 +32,8 @@ PASSES: dict[str, Pass] = {
     "batches": split_batch,
     "masks": _on_any_machine(skip_masked_keys),
     "attention": fuse_attention,
+    "gathers": _on_any_machine(merge_gathers),
+    "pools": _on_any_machine(separate_pools),
     "tabulate": tabulate_chains,
     "select": select_kernels,
     "pack": _on_any_machine(simplify),  # selection writes packing in the IR, and this folds it

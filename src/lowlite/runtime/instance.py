@@ -63,9 +63,10 @@ class Instance:
         self.scratch = Scratch() if artifact.scratch_guards else scratch
         self.scratch.admit(self)
 
-        # With no declared argument types, ctypes passes a ready-made pointer without converting.
+        # With no declared argument types, ctypes passes what `byref` made without converting it.
         entry = ctypes.CFUNCTYPE(ctypes.c_int32)(code.image.entry)
-        self.enter: Callable[[], int] = partial(entry, ctypes.c_void_p(self.table.ctypes.data))
+        address = ctypes.byref(ctypes.c_char.from_buffer(self.table))
+        self.enter: Callable[[], int] = partial(entry, address)
         if team and artifact.uses_team:
             field = self.table[table.TEAM :][:1]
             field.fill(team.address(is_alone=False))

@@ -9,6 +9,8 @@ from lowlite.machines.description import SEGMENT_BYTES
 def transposed(rows: list[Vector]) -> list[Vector]:
     """The columns. Left to itself, LLVM moves lanes between segments, which is slow on x86."""
     height, width, side = len(rows), rows[0].lanes, SEGMENT_BYTES // rows[0].dtype.itemsize
+    if width == 1:
+        return [join(rows)]
     if width == side and height % side == 0:
         return _squares_transposed([join(rows[i::side]) for i in range(side)])
     if height == side and width % side == 0:

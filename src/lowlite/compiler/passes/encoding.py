@@ -7,6 +7,7 @@ The producer's requantization writes that form directly, so no pass is spent on 
 import numpy as np
 
 from lowlite import ir
+from lowlite.compiler.passes.gathers import has_known_indices
 from lowlite.compiler.select.primitives import recode
 from lowlite.ir import Node, Program, Value
 from lowlite.machines.description import Dot
@@ -33,6 +34,9 @@ def encode(x: Value, zero_point: int, dot: Dot) -> Value:
         return x
     if x.node.primitive in ("pad", "reshape", "concatenate"):
         return x.node.replace([encode(part, zero_point, dot) for part in x.node.operands]).result
+    if has_known_indices(x.node) and x.size >= x.node.operands[0].size:
+        source, *indices = x.node.operands
+        return x.node.replace([encode(source, zero_point, dot), *indices]).result
     if x.node.primitive == "dynamic_slice" and x.node.operands[0].node.primitive == "pad":
         padded, *starts = x.node.operands
         return x.node.replace([encode(padded, zero_point, dot), *starts]).result

@@ -177,6 +177,14 @@ def _merge_transposes(node: Node, x: Value) -> Value | None:
     return ir.reshape(x, node.result.shape) if moved == sorted(moved) else None
 
 
+@_rule("bitcast")
+def _cancel_bitcasts(node: Node, x: Value) -> Value | None:
+    """Such as parts that were joined into complex numbers, only to be taken apart again."""
+    x = x.node.operands[0] if x.node.primitive == "reshape" else x
+    is_undone = x.node.primitive == "bitcast" and x.node.operands[0].dtype == node["dtype"]
+    return ir.reshape(x.node.operands[0], node.result.shape) if is_undone else None
+
+
 @_rule("pad")
 def _merge_pads(node: Node, x: Value, fill: Value) -> Value | None:
     inner = x.node

@@ -25,11 +25,17 @@ def tabulate_chains(program: Program, machine: Machine) -> Program:
             return None
         chains[node.result] = source, nodes
         is_slower = cycles_per_register(nodes, machine) > machine.costs.byte_lookup
-        if not (_is_byte(node.result) and len(nodes) > 1 and is_slower):
+        # Converters dequantize and quantize again around an operator that only moves elements.
+        may_cancel = node.result.dtype == source.dtype
+        if not (_is_byte(node.result) and len(nodes) > 1 and (is_slower or may_cancel)):
             return None
         limits = np.iinfo(source.dtype)
-        every = ir.constant(np.arange(limits.min, limits.max + 1), source.dtype)
-        table = ir.constant_value(ir.rebuild([node.result], {source: every})[0])
+        every = np.arange(limits.min, limits.max + 1).astype(source.dtype)
+        table = ir.constant_value(ir.rebuild([node.result], {source: ir.constant(every)})[0])
+        if may_cancel and np.array_equal(np.ravel(table), every):
+            return source
+        if not is_slower:
+            return None
         result = ir.lookup(source, np.asarray(table).reshape(-1))
         chains[result] = source, {result.node}
         return result

@@ -2,7 +2,7 @@
 
 A stored value is the root of a kernel, which evaluates all the unstored values under it. Walking
 from the results back to the inputs, a node joins the kernel of its readers if that computes each
-of its elements once.
+of its elements once. Dequantizing is so cheap that each reader does it for itself.
 """
 
 import math
@@ -13,6 +13,7 @@ from typing import NamedTuple
 from lowlite.ir import Node, Program, Trait, Value
 
 DEEPEST = 48  # nodes from a root to a leaf; bounds register pressure and recursion
+WIDENING_STEPS = 3  # a conversion, a zero point and a scale
 _READS_MEMORY = Trait.TILED | Trait.CONTROL | Trait.ASSEMBLY
 
 
@@ -41,6 +42,8 @@ def stored_values(program: Program) -> set[Value]:
             return False
         if node.has(Trait.VIEW):
             return True
+        if _widens(node) and not any(site.repeats for site in readers):
+            return True
         if len(readers) != 1 or (site := next(iter(readers))).repeats:
             return False
         anchor = _anchor_of(node)
@@ -64,6 +67,17 @@ def stored_values(program: Program) -> set[Value]:
                 sites[x].add(_site_of_operand(site, node, position))
             depths[x] = max(depths[x], depth + 1)
     return stored
+
+
+def _widens(node: Node, steps: int = WIDENING_STEPS) -> bool:
+    """Whether it dequantizes, which each reader does sooner than it would load the wide result."""
+    if node.primitive == "convert":
+        narrow = node.operands[0].dtype
+        return narrow.kind in "iu" and narrow.itemsize <= 2 < node.result.dtype.itemsize
+    if steps == 1 or node.primitive not in ("add", "subtract", "multiply"):
+        return False
+    x, y = node.operands
+    return y.rank == 0 and _widens(x.node, steps - 1)
 
 
 def _anchor_of(node: Node) -> Node | None:

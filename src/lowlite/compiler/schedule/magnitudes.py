@@ -10,27 +10,30 @@ from lowlite.ir import Node, Value
 
 FARTHEST = 8  # nodes back, which is enough for any fused chain of quantized arithmetic
 MOST_WEIGHTS = 2**19  # more take long to read, and beside their products an epilogue costs little
+MOST_CHANNELS = 4096  # a larger constant counts as weights
 ROUNDING = 1 + 2**-20  # more than a float32 operation can add
 
 
-def magnitude(x: Value, distance: int = FARTHEST) -> np.ndarray:
+def magnitude(x: Value, distance: int = FARTHEST, reads_weights: bool = True) -> np.ndarray:
     """A bound on |x|: one number, or one for each channel. Only a finite bound rules out NaN."""
     if x.dtype.kind not in "iu" and x.dtype != np.float32:
         return np.array(math.inf)
+    if x.dtype.kind in "iu" and not reads_weights:
+        distance = 0
     with np.errstate(invalid="ignore", over="ignore"):
-        bound = _of_node(x.node, distance - 1) if distance else np.array(math.inf)
+        bound = _of_node(x.node, distance - 1, reads_weights) if distance else np.array(math.inf)
     if x.dtype == np.float32:
         return np.where(bound < np.finfo(np.float32).max / 2, bound * ROUNDING, math.inf)
     limits = np.iinfo(x.dtype)
     return np.fmin(bound, float(max(limits.max, -limits.min)))
 
 
-def _of_node(node: Node, distance: int) -> np.ndarray:
+def _of_node(node: Node, distance: int, reads_weights: bool) -> np.ndarray:
     def of(x: Value) -> np.ndarray:
-        return magnitude(x, distance)
+        return magnitude(x, distance, reads_weights)
 
     match node.primitive:
-        case "constant":
+        case "constant" if reads_weights or node.result.size <= MOST_CHANNELS:
             sizes = abs(np.asarray(node["array"]).astype(np.float64))
             return sizes if sizes.shape[-1:] == (sizes.size,) else sizes.max(initial=0)
         case "requantize":

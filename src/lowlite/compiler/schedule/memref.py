@@ -66,6 +66,10 @@ class MemRef:
         start = self.start + int(self.index(tuple(starts)))
         return replace(self, shape=tuple(shape), strides=strides, start=start)
 
+    def transposed(self, order: Sequence[int]) -> MemRef:
+        shape, strides = (tuple(x[axis] for axis in order) for x in (self.shape, self.strides))
+        return replace(self, shape=shape, strides=strides)
+
     def reshaped(self, shape: tuple[int, ...]) -> MemRef | None:
         """The same elements in another shape, if strides can describe that."""
         if self.is_dense:

@@ -1,6 +1,5 @@
 """Scales and tables as a kernel's data, so that layers which differ only in them share code."""
 
-import math
 from collections.abc import Hashable
 from functools import lru_cache
 
@@ -81,11 +80,10 @@ def _terms_of_scale(node: Node, machine: Machine) -> tuple[dict[str, np.ndarray]
     low_step, high_step = (node[bound] - node["zero_point"] for bound in ("low", "high"))
     if node["rounding"] == "even":
         terms = {} if (scale == 1).all() else {"scale": scale.astype(np.float32)}
-        largest = 2**31 * abs(scale).max() if is_int32 else math.inf
         facts: Attributes = {"is_wide": max(abs(low_step), abs(high_step)) > 2**22}
-        if machine.truncates_words:
-            with np.errstate(invalid="ignore"):
-                largest = (magnitude(node.operands[0]) * abs(scale)).max()
+        with np.errstate(invalid="ignore"):
+            bound = magnitude(node.operands[0], reads_weights=machine.truncates_words)
+            largest = (bound * abs(scale)).max()
         if machine.truncates_words and largest + abs(node["zero_point"]) < 2**15 - 1:
             # An odd addend would send ties to the odd side.
             facts["is_offset"] = is_offset = node["zero_point"] % 2 == 0

@@ -1,7 +1,7 @@
 """Giving each stored value a buffer, and listing the steps that fill them.
 
-A value that is padded, concatenated or reshaped is placed inside the result, so its producer
-writes it there and the assembly itself copies nothing.
+A value that is padded, concatenated, reshaped or transposed is placed inside the result, so its
+producer writes it there and the assembly itself copies nothing.
 """
 
 from collections.abc import Iterator, Sequence
@@ -14,6 +14,7 @@ from lowlite.compiler.pipeline import optimize
 from lowlite.compiler.schedule.banded import banded_call
 from lowlite.compiler.schedule.fusion import (
     addressed,
+    beneath_reshape,
     is_reinterpretation,
     stored_values,
     updates_in_place,
@@ -142,10 +143,22 @@ class _Region:
                     start += x.shape[node["axis"]]
             case "pad" if max(node["dilations"]) == 1:
                 yield x, buffer.part([before for before, _ in node["padding"]], x.shape)
+            case "transpose" if rows := self.transposed_rows(node, buffer):
+                yield rows
             case "reshape" | "checked" if part := buffer.reshaped(x.shape):
                 yield x, part
             case "update_slice" | "scatter" if node in self.in_place:
                 yield x, buffer
+
+    def transposed_rows(self, node: Node, buffer: MemRef) -> tuple[Value, MemRef] | None:
+        """The stored value beneath a transpose that keeps its long rows whole, and its place."""
+        (x,), order = node.operands, node["order"]
+        source = x if x in self.stored else beneath_reshape(x)
+        part = buffer.transposed([*map(order.index, range(x.rank))]).reshaped(source.shape)
+        if source not in self.stored or not part or part.strides[-1:] != (1,):
+            return None
+        is_long = source.shape[-1] * x.dtype.itemsize >= self.caller.machine.cache_line
+        return (source, part) if is_long else None
 
     def steps(self) -> list[Step]:
         steps: list[Step] = []

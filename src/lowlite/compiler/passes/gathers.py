@@ -1,0 +1,67 @@
+"""One narrow copy for a run of gathers at known indices, such as a resize and a mirror pad."""
+
+import numpy as np
+
+from lowlite import ir
+from lowlite.compiler.passes.simplify import array_of, is_folded
+from lowlite.ir import Node, Program, Value
+
+
+def merge_gathers(program: Program) -> Program:
+    readers = ir.reader_counts(program)
+
+    def merged(old: Node, new: Node) -> Value | None:
+        is_private = bool(old.operands) and readers[old.operands[0]] == 1
+        inner = (
+            new.operands[0].node if is_private and has_known_indices(new.operands[0].node) else None
+        )
+        if has_known_indices(new):
+            return _composed(new, inner) or _without_identity(new)
+        # An image is narrowed before it grows, so that less is computed and less is moved.
+        if inner and new.primitive == "requantize" and new["scale"].ndim == 0:
+            x, *indices = inner.operands
+            grows = new.result.size >= x.size
+            return inner.replace([new.replace([x]).result, *indices]).result if grows else None
+        return None
+
+    return ir.rewrite_knowing(program, merged)
+
+
+def has_known_indices(node: Node) -> bool:
+    return node.primitive == "gather" and all(map(is_folded, node.operands[1:]))
+
+
+def _indices_by_axis(node: Node) -> dict[int, np.ndarray] | None:
+    """If each of its indices is a list that moves along one axis alone."""
+    (x, *indices), first = node.operands, node["axis"]
+    if node.result.rank != x.rank:
+        return None
+    lists = {}
+    for axis, index in enumerate(indices, first):
+        size = node.result.shape[axis]
+        if index.shape != (size, *[1] * (first + len(indices) - 1 - axis)):
+            return None
+        lists[axis] = np.clip(np.ravel(array_of(index)), 0, x.shape[axis] - 1)
+    return lists
+
+
+def _composed(outer: Node, inner: Node | None) -> Value | None:
+    first, second = inner and _indices_by_axis(inner), _indices_by_axis(outer)
+    if not (inner and first and second):
+        return None
+    x, axes = inner.operands[0], range(min(first | second), max(first | second) + 1)
+    # Along the last axis each lane has its own index, which is worth a pass of its own.
+    if x.rank - 1 in axes:
+        return None
+    lists = (first.get(i, np.arange(x.shape[i]))[second.get(i, slice(None))] for i in axes)
+    indices = (
+        np.int32(at).reshape(-1, *[1] * (axes[-1] - i)) for i, at in enumerate(lists, axes[0])
+    )
+    y = ir.gather(x, *indices, axis=axes[0])
+    return _without_identity(y.node) or y
+
+
+def _without_identity(node: Node) -> Value | None:
+    x, lists = node.operands[0], _indices_by_axis(node)
+    is_same = lists and all(np.array_equal(at, np.arange(x.shape[i])) for i, at in lists.items())
+    return x if is_same else None
