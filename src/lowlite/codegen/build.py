@@ -36,7 +36,7 @@ def build(
     machine = instruction_set_of(cpu).machine
     _log.info("Scheduling %d operations", len(program.nodes))
     with closing(Kernels(cpu, objects)) as kernels:
-        schedule = schedule_program(program, machine, options.threads)
+        schedule = schedule_program(program, machine, options.threads, kernels.request)
         scratch = with_guards(schedule, options.guard)
         calls = {call.spec: call for call in calls_in(schedule.steps)}
         symbols = {spec: kernels.request(spec) for spec in calls}

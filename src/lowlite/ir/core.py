@@ -11,7 +11,7 @@ from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from enum import Flag, auto
-from functools import cached_property
+from functools import cache, cached_property
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any
 
@@ -44,6 +44,12 @@ def is_integer(dtype: np.dtype) -> bool:
     return dtype.kind in "iu"
 
 
+@cache
+def dtype_name(dtype: np.dtype) -> str:
+    """NumPy works it out in Python each time."""
+    return dtype.name
+
+
 @dataclass(frozen=True, slots=True)
 class Type:
     dtype: np.dtype
@@ -68,7 +74,7 @@ class Type:
         return Expression not in map(type, self.shape)
 
     def __str__(self) -> str:
-        name = "string" if self.dtype.kind == "O" else self.dtype.name
+        name = "string" if self.dtype.kind == "O" else dtype_name(self.dtype)
         name = name.replace("8", str(self.bits)) if self.bits else name
         return f"{name}[{', '.join(map(str, self.shape))}]"
 
@@ -130,7 +136,6 @@ class Node:
     """One application of a primitive. Most have one `result`, which is the first of `results`."""
 
     __slots__ = (
-        "_symbols",
         "attributes",
         "definition",
         "is_constant",
@@ -142,13 +147,14 @@ class Node:
         "root",
         "size_sources",
         "sources",
+        "symbols",
     )
 
     def __init__(self, primitive: str, operands: Sequence[Value], **attributes: Any) -> None:
         self.primitive, self.definition = primitive, PRIMITIVES[primitive]
         self.attributes, self.sources = attributes, _sources.get()
         self.regions: tuple[Program, ...] = attributes.get("regions", ())
-        self._symbols = tuple(symbols_in(tuple(attributes.values()))) if attributes else ()
+        self.symbols = tuple(symbols_in(tuple(attributes.values()))) if attributes else ()
         types = self.definition.typing(*operands, **attributes)
         self._connect(tuple(operands), types)
 
@@ -163,13 +169,13 @@ class Node:
                 self.result = self.results[0]
         # What must run first to reveal the symbolic sizes that the attributes mention.
         self.size_sources: tuple[Value, ...] = ()
-        if self._symbols or self.regions:
-            definitions = [symbol.definition for symbol in self._symbols]
+        if self.symbols or self.regions:
+            definitions = [symbol.definition for symbol in self.symbols]
             definitions += [x for region in self.regions for x in region.outer_size_sources]
             self.size_sources = tuple(dict.fromkeys(filter(None, definitions)))
         root = self.result if self.primitive == "parameter" else None
         # A loop may never end, so only a run enters it.
-        waits = bool(root or self._symbols or self.size_sources or self.primitive == "loop")
+        waits = bool(root or self.symbols or self.size_sources or self.primitive == "loop")
         for x in operands:
             root = root or x.node.root
             waits = waits or not x.node.is_constant
@@ -193,7 +199,7 @@ class Node:
         twin = object.__new__(Node)
         twin.primitive, twin.definition = self.primitive, self.definition
         twin.attributes, twin.sources = self.attributes, self.sources
-        twin.regions, twin._symbols = self.regions, self._symbols
+        twin.regions, twin.symbols = self.regions, self.symbols
         is_single = len(self.results) == 1
         twin._connect(operands, self.result.type if is_single else [*map(_type_of, self.results)])
         return twin

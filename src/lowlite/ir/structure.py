@@ -4,12 +4,21 @@ import hashlib
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import cache
 from typing import Any
 
 import numpy as np
 
-from lowlite.ir.core import Node, Program, State, Type, Value, attributed_to, require, schedule
+from lowlite.ir.core import (
+    Node,
+    Program,
+    State,
+    Type,
+    Value,
+    attributed_to,
+    dtype_name,
+    require,
+    schedule,
+)
 from lowlite.ir.deferred import Deferred
 from lowlite.ir.dimensions import Dimension, Symbol, as_symbol, substitute, symbol, symbols_in
 from lowlite.ir.primitives import may_match
@@ -56,10 +65,10 @@ def structurally_equal(a: Program, b: Program) -> bool:
 def _tokens(program: Program, renamed: dict[Symbol, Dimension]) -> Iterator[Any]:
     def tokens_of(item: Any) -> Iterator[Any]:
         if isinstance(item, np.ndarray):
-            yield f"{_name_of(item.dtype)}{item.shape}"
+            yield f"{dtype_name(item.dtype)}{item.shape}"
             yield repr(item.tolist()) if item.dtype.kind == "O" else item.ravel().view(np.uint8)
         elif isinstance(item, np.dtype):
-            yield _name_of(item)
+            yield dtype_name(item)
         elif _is_plain(item):
             yield repr(item)
         elif isinstance(item, Program):
@@ -102,9 +111,6 @@ def _tokens(program: Program, renamed: dict[Symbol, Dimension]) -> Iterator[Any]
     yield from operand_tokens(program.results)
 
 
-_name_of = cache(np.dtype.__str__)  # which NumPy works out in Python each time
-
-
 def _is_plain(item: object) -> bool:
     """A number, a word, or a tuple of those: as most attributes are."""
     return {int, str}.issuperset(map(type, item) if isinstance(item, tuple) else [type(item)])
@@ -128,7 +134,7 @@ def _rebuilt(
     """`new` has the replacements so far, and gains the rest."""
     with attributed_to() as attribute_to:
         for old in nodes:
-            operands = tuple(map(new.get, old.operands, old.operands))
+            operands = tuple(map(new.get, old.operands, old.operands)) if new else old.operands
             node = old if operands == old.operands else old.replace(operands)
             attribute_to(node.sources)
             outcome = rule(node) or node.results

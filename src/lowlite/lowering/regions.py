@@ -166,10 +166,9 @@ def _refuse_endless(test: ir.Program, step: ir.Program, initial: Sequence[ir.Val
 
 def is_native(node: ir.Node) -> bool:
     """Whether generated code can do the node, and all that is in its regions."""
-    values = (*node.operands, *node.results)
-    return (
-        node.primitive != "host"
-        and all(x.type.is_static and x.dtype.kind != "O" for x in values)
-        and not any(symbols_in(tuple(node.attributes.values())))
-        and all(is_native(inner) for region in node.regions for inner in region.nodes)
-    )
+    if node.primitive == "host" or node.symbols:
+        return False
+    for x in node.operands + node.results:
+        if x.dtype.kind == "O" or not x.type.is_static:
+            return False
+    return all(is_native(inner) for region in node.regions for inner in region.nodes)

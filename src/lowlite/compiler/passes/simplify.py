@@ -49,7 +49,8 @@ class _Simplifier:
                 results = node.results
                 self._foldable.update(results if is_foldable else ())
             self._seen[key] = results
-            self._done.update(zip(results, results, strict=True))
+            for x in results:
+                self._done[x] = x
         return results
 
     def folded(self, x: Value) -> Value:
@@ -68,7 +69,8 @@ class _Simplifier:
 
 def _key(node: Node) -> Hashable:
     """Equal for nodes that compute the same. Large arrays count as equal only to themselves."""
-
+    if not node.attributes:
+        return node.primitive, node.operands
     attributes = [
         _array_key(item, node) if isinstance(item, np.ndarray) else item
         for item in node.attributes.values()
@@ -106,7 +108,7 @@ def without_elements(node: Node) -> Value | None:
     result = node.result
     if 0 in result.shape:
         return ir.constant(np.zeros(result.shape, result.dtype))
-    if all(0 not in x.shape for x in node.operands):
+    if not [x for x in node.operands if 0 in x.shape]:
         return None
     match node.primitive:
         case "concatenate":
@@ -143,9 +145,9 @@ def _by_algebra(node: Node) -> Value | Sequence[Value] | None:
 def _is_all(x: Value, number: float) -> bool:
     if not is_folded(x):
         return False
-    array = x.node["array"]
-    slabs = array.slabs() if isinstance(array, ir.Deferred) else [array]
-    return all((slab == number).all() for slab in slabs)
+    if isinstance(array := x.node["array"], ir.Deferred):
+        return all((slab == number).all() for slab in array.slabs())
+    return all(item == number for item in array.flat[:1]) and bool((array == number).all())
 
 
 @_rule("composite")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -54,26 +54,27 @@ class MemRef:
 
     @property
     def is_dense(self) -> bool:
-        axes = zip(self.shape, self.strides, dense_strides(self.shape), strict=True)
-        return all(size == 1 or stride == dense for size, stride, dense in axes)
+        dense = dense_strides(self.shape)
+        axes = zip(self.shape, self.strides, dense, strict=True)
+        return self.strides == dense or all(size == 1 or a == b for size, a, b in axes)
 
     def index(self, position: Position) -> Dimension:
         """Of an element, counted from `start`."""
         return sum(i * stride for i, stride in zip(position, self.strides, strict=True))
 
-    def part(self, starts: Sequence[int], shape: Sequence[int], steps: Any = 1) -> MemRef:
-        strides = tuple(np.multiply(self.strides, steps).tolist())
+    def part(self, starts: Sequence[int], shape: Sequence[int], steps: Any = ()) -> MemRef:
+        strides = tuple(np.multiply(self.strides, steps).tolist()) if steps else self.strides
         start = self.start + int(self.index(tuple(starts)))
-        return replace(self, shape=tuple(shape), strides=strides, start=start)
+        return self._at(start, tuple(shape), strides)
 
     def transposed(self, order: Sequence[int]) -> MemRef:
         shape, strides = (tuple(x[axis] for axis in order) for x in (self.shape, self.strides))
-        return replace(self, shape=shape, strides=strides)
+        return self._at(self.start, shape, strides)
 
     def reshaped(self, shape: tuple[int, ...]) -> MemRef | None:
         """The same elements in another shape, if strides can describe that."""
         if self.is_dense:
-            return replace(self, shape=shape, strides=dense_strides(shape))
+            return self._at(self.start, shape, dense_strides(shape))
         return self.viewed(shape, lambda position: reshaped_position(position, shape, self.shape))
 
     def viewed(
@@ -84,4 +85,7 @@ class MemRef:
         terms = dict(terms_of(self.index(source(tuple(axes)))))
         start = self.start + terms.pop((), 0)
         strides = tuple(terms.pop(next(iter(terms_of(i))), 0) for i in axes)
-        return None if terms else replace(self, shape=shape, strides=strides, start=start)
+        return None if terms else self._at(start, shape, strides)
+
+    def _at(self, start: int, shape: tuple[int, ...], strides: tuple[int, ...]) -> MemRef:
+        return MemRef(self.allocation, self.dtype, shape, strides, start, self.lane_order)

@@ -4,7 +4,7 @@ A value that is padded, concatenated, reshaped or transposed is placed inside th
 producer writes it there and the assembly itself copies nothing.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from lowlite import ir
@@ -21,7 +21,7 @@ from lowlite.compiler.schedule.fusion import (
 )
 from lowlite.compiler.schedule.kernel import Kernel, Store
 from lowlite.compiler.schedule.memref import MemRef
-from lowlite.compiler.schedule.specs import Call, call_for
+from lowlite.compiler.schedule.specs import Call, Spec, call_for
 from lowlite.compiler.schedule.steps import Branch, Check, Schedule, Step, Undoable, While, may_fail
 from lowlite.compiler.schedule.trips import with_extents
 from lowlite.compiler.select.bands import BANDED
@@ -32,16 +32,22 @@ from lowlite.ir.indexing import dense_strides
 from lowlite.machines.description import Machine
 
 
-def schedule_program(program: Program, machine: Machine, threads: bool = False) -> Schedule:
+def schedule_program(
+    program: Program,
+    machine: Machine,
+    threads: bool = False,
+    on_spec: Callable[[Spec], object] = lambda spec: None,
+) -> Schedule:
+    """`on_spec` hears of each spec as soon as it is made. The schedule may not use them all."""
     program = limit_extents(optimize(program, machine))
     inputs, outputs = _new_buffers(program.inputs), _new_buffers(program.outputs)
     states = _new_buffers([state.parameter for state in program.states])
+    caller = _Caller(machine, threads, on_spec)
+    region = _Region(program, caller)
     # A state that is replaced whole changes only once everything else has succeeded.
-    updates = updates_in_place(program, stored_values(program)) if states else set()
-    in_place = [_origin(x.update, updates) is x.parameter for x in program.states]
+    in_place = [_origin(x.update, region.in_place) is x.parameter for x in program.states]
     results = [x if stays else _like(x) for x, stays in zip(states, in_place, strict=True)]
-    caller = _Caller(machine, threads)
-    steps = _Region(program, caller, inputs + states, outputs + results, states).steps()
+    steps = region.steps(inputs + states, outputs + results, states)
     steps = _without_needless_saves(steps) + caller.copies(results, states, ("state",))
     return Schedule(
         steps, inputs, outputs, states, lay_out_scratch(steps, inputs + outputs + states)
@@ -75,9 +81,12 @@ class _Caller:
 
     machine: Machine
     threads: bool
+    on_spec: Callable[[Spec], object]
 
     def call(self, kernel: Kernel) -> Call:
-        return banded_call(kernel, self.machine) or call_for(kernel, self.machine, self.threads)
+        call = banded_call(kernel, self.machine) or call_for(kernel, self.machine, self.threads)
+        self.on_spec(call.spec)
+        return call
 
     def copies(
         self, sources: Sequence[MemRef], targets: Sequence[MemRef], label: tuple[str, ...]
@@ -94,23 +103,21 @@ class _Caller:
 
 
 class _Region:
-    """Plans one optimized program, whose parameters and results already have their buffers."""
+    """Plans one optimized program."""
 
-    def __init__(
-        self,
-        program: Limited,
-        caller: _Caller,
-        inputs: list[MemRef],
-        outputs: list[MemRef],
-        states: Sequence[MemRef] = (),
-    ) -> None:
-        self.program, self.caller, self.outputs, self.states = program, caller, outputs, states
+    def __init__(self, program: Limited, caller: _Caller) -> None:
+        self.program, self.caller = program, caller
         self.stored, self.needed = stored_values(program), dict(program.needed)
         self.results = program.results[len(program.lengths) :]
         self.done = {x.node for x in program.parameters}
-        self.buffers = dict(zip(program.parameters, inputs, strict=True))
         self.in_place = updates_in_place(program, self.stored)
         self.must_be_dense = {x for node in program.nodes for x in _dense_operands(node)}
+        self.buffers: dict[Value, MemRef] = {}
+        self.states: Sequence[MemRef] = ()
+
+    def place_all(self, inputs: list[MemRef], outputs: list[MemRef]) -> None:
+        program = self.program
+        self.buffers.update(zip(program.parameters, inputs, strict=True))
         for node in program.nodes:
             if node.primitive == "constant":
                 self.buffers[node.result] = MemRef.holding(node["array"])
@@ -118,7 +125,8 @@ class _Region:
             self.place(x, buffer)
         for node in reversed(program.nodes):
             if not node.has(Trait.CONTROL) and self.is_computed(node):
-                self.buffers.setdefault(node.result, _like(node.result))
+                if node.result not in self.buffers:
+                    self.buffers[node.result] = _like(node.result)
                 for x, part in self.parts(node):
                     self.place(x, part)
 
@@ -160,7 +168,12 @@ class _Region:
         is_long = source.shape[-1] * x.dtype.itemsize >= self.caller.machine.cache_line
         return (source, part) if is_long else None
 
-    def steps(self) -> list[Step]:
+    def steps(
+        self, inputs: list[MemRef], outputs: list[MemRef], states: Sequence[MemRef] = ()
+    ) -> list[Step]:
+        """With its parameters and its results in these buffers, of which some hold `states`."""
+        self.states = states
+        self.place_all(inputs, outputs)
         steps: list[Step] = []
         for node in self.program.nodes:
             if node.primitive == "checked":
@@ -177,7 +190,7 @@ class _Region:
                 steps += self.kernels(node)
             self.done.add(node)
         results = [self.buffers[x] for x in self.results]
-        return steps + self.copies(self.results, results, self.outputs, ("outputs",))
+        return steps + self.copies(self.results, results, outputs, ("outputs",))
 
     def copies(
         self,
@@ -282,7 +295,7 @@ class _Region:
         outputs = _new_buffers(node.results)
         self.buffers.update(zip(node.results, outputs, strict=True))
         regions = (self.region(region, node.operands[1:]) for region in node.regions)
-        return Branch(index, [_Region(r, self.caller, inputs, outputs).steps() for r in regions])
+        return Branch(index, [_Region(r, self.caller).steps(inputs, outputs) for r in regions])
 
     def loop(self, node: Node) -> list[Step]:
         test, body = node.regions
@@ -302,11 +315,13 @@ class _Region:
             in_place = new.node in updates and new.node.operands[0] is old
             following.append(carried[i] if fixed[i] or in_place else _like(new))
             outputs[i] = old if fixed[i] else new
-        trip = _Region(replace(body, outputs=outputs), self.caller, carried, following)
-        steps = trip.steps() + trip.copies(outputs, following, carried, node.sources)
+        trip = _Region(replace(body, outputs=outputs), self.caller)
+        steps = trip.steps(carried, following) + trip.copies(
+            outputs, following, carried, node.sources
+        )
 
         condition = _like(test.outputs[0])
-        testing = _Region(test, self.caller, carried, [condition]).steps()
+        testing = _Region(test, self.caller).steps(carried, [condition])
         return [
             *self.copies(node.operands, initial, carried, node.sources),
             While(testing, condition, steps),

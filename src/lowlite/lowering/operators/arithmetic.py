@@ -26,7 +26,7 @@ _LARGEST_FLOAT32_GAIN = 2**13
 
 
 def require_alike(x: Operand, y: Operand) -> None:
-    ir.require(x.dtype == y.dtype, f"types {x.dtype} and {y.dtype} must agree")
+    ir.require(x.dtype == y.dtype, lambda: f"types {x.dtype} and {y.dtype} must agree")
 
 
 def finish(op: Operation, x: ir.Value) -> ir.Value:
