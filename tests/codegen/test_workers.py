@@ -5,7 +5,6 @@ import subprocess
 import sys
 import textwrap
 import threading
-import time
 from contextlib import closing
 
 import pytest
@@ -121,9 +120,10 @@ def test_where_no_worker_can_start_the_caller_works_alone(name, value, jobs, mon
     assert in_parallel(abs, [-1, -2]) == {-1: 1, -2: 2}
 
 
-def test_long_work_starts_workers_by_itself(jobs, monkeypatch):
-    monkeypatch.setattr(workers, "WORTHWHILE_SECONDS", 0.01)
-    in_parallel(time.sleep, [0.02, 0.021, 0.022])
+def test_many_jobs_start_workers_by_themselves(jobs):
+    in_parallel(abs, range(workers.MANY_JOBS - 1))
+    assert not workers._workers
+    in_parallel(abs, range(workers.MANY_JOBS))
     assert len(workers._workers) == 1
 
 

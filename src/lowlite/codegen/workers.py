@@ -15,7 +15,6 @@ import signal
 import subprocess
 import sys
 import threading
-import time
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, as_completed
@@ -32,7 +31,7 @@ from lowlite.system.forks import after_fork, delaying_forks
 from lowlite.version import __version__
 
 MOST_WORKERS = 7  # each holds its own NumPy and LLVM
-WORTHWHILE_SECONDS = 1.5  # of work, to repay starting them
+MANY_JOBS = 24  # these take about as long as a worker does to start
 # A worker waits this long for its first job, while the model is lowered, and then for each next.
 FIRST_JOB_SECONDS, NEXT_JOB_SECONDS = 20.0, 1.0
 
@@ -70,6 +69,8 @@ class Jobs(Generic[Item, Result]):
             with _changed:
                 _waiting[future] = partial(self._function, item)
                 _changed.notify_all()
+            if len(self._futures) == MANY_JOBS:
+                start_workers([self._function.__module__])
 
     def close(self) -> None:
         """Take back the offers that no worker has taken."""
@@ -87,16 +88,12 @@ class Jobs(Generic[Item, Result]):
         return self._working_on(items)
 
     def _working_on(self, items: Sequence[Item]) -> Iterator[tuple[Item, Result]]:
-        taken, began, has_asked = {}, time.monotonic(), False
-        for done, item in enumerate(items, 1):
-            if not _withdraw(future := self._futures[item]):
+        taken = {}
+        for item in items:
+            if _withdraw(future := self._futures[item]):
+                yield item, self._function(item)
+            else:
                 taken[future] = item
-                continue
-            yield item, self._function(item)
-            remaining_seconds = (time.monotonic() - began) * (len(items) - done) / done
-            if not has_asked and remaining_seconds > WORTHWHILE_SECONDS:
-                start_workers([self._function.__module__])
-                has_asked = True
         for future in as_completed(taken):
             item = taken[future]
             yield item, self._function(item) if future.exception() else future.result()
