@@ -154,6 +154,7 @@ class Expression:
 
 Dimension: TypeAlias = int | Expression
 Shape: TypeAlias = tuple[Dimension, ...]
+_MAY_HAVE_SYMBOLS = (tuple, Expression)
 
 
 def symbol(name: str, low: int = 0, high: int = LARGEST) -> Expression:
@@ -179,7 +180,11 @@ def as_symbol(x: Dimension) -> Symbol | None:
 def symbols_in(x: object) -> list[Symbol]:
     """The symbols of an expression, or of nested tuples of them."""
     if isinstance(x, tuple):
-        return [s for item in x if isinstance(item, (tuple, Expression)) for s in symbols_in(item)]
+        found = []
+        for item in x:
+            if type(item) is not int and isinstance(item, _MAY_HAVE_SYMBOLS):
+                found += symbols_in(item)
+        return found
     if not isinstance(x, Expression):
         return []
     atoms = [atom for atoms in sorted(x.terms) for atom in atoms]

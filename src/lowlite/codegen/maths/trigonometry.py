@@ -1,7 +1,6 @@
 """sin, cos and atan2, in float32 and float64."""
 
 import math
-from fractions import Fraction
 from functools import cache
 
 import numpy as np
@@ -26,7 +25,7 @@ def _pieces_of_two_over_pi(count: int) -> list[float]:
     pi = 16 * arctangent_of_inverse(5) - 4 * arctangent_of_inverse(239)  # Machin's formula
     weights = [2 ** (PIECE_BITS * place) for place in range(1, count + 1)]
     digits = [2 * one * weight // pi % 2**PIECE_BITS for weight in weights]
-    return [float(Fraction(d * PIECE_SCALE, w)) for d, w in zip(digits, weights, strict=True)]
+    return [d * PIECE_SCALE / w for d, w in zip(digits, weights, strict=True)]
 
 
 def _reduced(x: Vector) -> tuple[Vector, Vector]:

@@ -100,7 +100,7 @@ def erfc(x: ir.Value) -> ir.Value:
 
 
 @cache
-def _erfc_factor(dtype: np.dtype) -> tuple[float, np.polynomial.Polynomial]:
+def _erfc_factor(dtype: np.dtype) -> tuple[float, "np.polynomial.Polynomial"]:
     """Where erfc underflows, and up to there erfc(x) * exp(x * x) / t in t = 2 / (2 + x)."""
     end, degree = (26.6, 24) if dtype == np.float64 else (9.5, 10)
 
