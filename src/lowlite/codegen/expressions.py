@@ -6,6 +6,7 @@ combines them. A stored value is loaded. Fusion is nothing more than this recurs
 
 import operator
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
@@ -22,10 +23,16 @@ from lowlite.ir.indexing import Position, broadcast_position, reshaped_position
 
 
 class Expressions:
-    """`given` holds values that a kernel has computed itself, such as its accumulators."""
+    """`given` holds values that a kernel has computed itself, such as its accumulators.
 
-    def __init__(self, frame: Frame, given: dict[Value, Vector] | None = None) -> None:
+    The reductions that are `alike` have the same terms, and so share a loop.
+    """
+
+    def __init__(
+        self, frame: Frame, given: dict[Value, Vector] | None = None, alike: Sequence[Node] = ()
+    ) -> None:
         self.frame, self.builder, self.given = frame, frame.builder, given or {}
+        self._alike = tuple(alike)
 
     def at(self, x: Value, position: Position) -> Vector:
         if x in self.given:
@@ -93,7 +100,9 @@ class Expressions:
             case "table_lookup":
                 return self._looked_up(node, position)
             case "reduce":
-                return self._reduced(node, position)
+                nodes = self._alike or (node,)
+                reduce = partial(self._reduced, nodes, position)
+                return self.builder.remembered((self, nodes, position), reduce)[nodes.index(node)]
         return self.at(x, indexing.source_position(node, position, self.index))
 
     def _is_bound(self, node: Node) -> bool:
@@ -135,8 +144,8 @@ class Expressions:
             return rescale_to_float(node, self.at(x, position), terms, clamp, self.frame.isa)
         return rescale(node, self.at(x, position), terms, clamp, self.frame.isa, dtype)
 
-    def _reduced(self, node: Node, position: Position) -> Vector:
-        (x,), axes = node.operands, node["axes"]
+    def _reduced(self, nodes: Sequence[Node], position: Position) -> list[Vector]:
+        (x,), axes = nodes[0].operands, nodes[0]["axes"]
         total_type = np.dtype(np.float32) if elementwise.is_half(x.dtype) else x.dtype
 
         def term(along: Position) -> Vector:
@@ -144,8 +153,10 @@ class Expressions:
             full = tuple(next(reduced if axis in axes else kept) for axis in range(x.rank))
             return elementwise.convert(self.at(x, full), total_type)
 
-        reduction = Reduction(self.frame, node["combiner"], total_type, term)
+        reduction = Reduction(self.frame, [node["combiner"] for node in nodes], total_type, term)
         sizes = [self.frame.count(f"terms {axis}", x.shape[axis]) for axis in axes]
         lanes = self.frame.width(position)
-        total = reduction.in_each_lane(sizes, lanes) if lanes > 1 else reduction.across_lanes(sizes)
-        return elementwise.convert(total, x.dtype)
+        totals = (
+            reduction.in_each_lane(sizes, lanes) if lanes > 1 else reduction.across_lanes(sizes)
+        )
+        return [elementwise.convert(total, x.dtype) for total in totals]

@@ -28,14 +28,16 @@ class Frame:
 
     def __init__(self, spec: KernelSpec, isa: InstructionSet) -> None:
         self.spec, self.isa = spec, isa
-        self.kernel, arguments = spec.dataflow.thawed()
+        self.kernel, self._arguments = spec.dataflow.thawed()
         self.builder = b = emitter_for(isa.machine)
         self._share = (
             Share(b.integer_parameter(), b.integer_parameter()) if spec.is_shared else None
         )
         self._counts = {name: b.symbol(b.integer_parameter(), 1, n) for name, n in spec.counts}
         self._written = {store.buffer.allocation for store in self.kernel.stores}
-        self._pointers = {x: b.parameter(is_read_only=x not in self._written) for x in arguments}
+        self._pointers = {
+            x: b.parameter(is_read_only=x not in self._written) for x in self._arguments
+        }
         self._lane_orders: dict[Symbol, np.ndarray] = {}
 
     @contextmanager
@@ -62,6 +64,11 @@ class Frame:
         size = buffer.allocation.bytes + self.isa.machine.vector_bytes
         self._pointers[buffer.allocation] = self.builder.scratch(size)
         return x
+
+    def keep_on_stack(self, argument: int, size: int, first: Dimension) -> None:
+        """From here on, `size` bytes of the stack stand for the argument's from `first` on."""
+        stack = self.builder.scratch(size + self.isa.machine.vector_bytes)
+        self._pointers[self._arguments[argument]] = self.builder.offset(stack, -first)
 
     def load_scalars(self) -> None:
         """Here, before any loop. Later loads of them find these."""

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -18,20 +18,21 @@ from lowlite.ir.indexing import Position, flatten, unflatten
 LONGEST_UNROLLED = 9  # terms: a three-by-three pool
 
 Term = Callable[[Position], Vector]
+Totals = list[Vector]
 
 
 @dataclass(frozen=True)
 class Reduction:
     frame: Frame
-    combiner: str
+    combiners: Sequence[str]  # each has a total of its own
     dtype: np.dtype
     term: Term  # at a position along the reduced axes
 
-    def in_each_lane(self, sizes: Sequence[Dimension], lanes: int) -> Vector:
+    def in_each_lane(self, sizes: Sequence[Dimension], lanes: int) -> Totals:
         """One result in each of the lanes that the terms already have."""
         return self._folded(sizes, self.term, lanes)
 
-    def across_lanes(self, counts: Sequence[Dimension]) -> Vector:
+    def across_lanes(self, counts: Sequence[Dimension]) -> Totals:
         """One result: lanes run along the last axes, and are combined at the end.
 
         The terms past a count that a run decides are neutral, so it does no harm to take some.
@@ -43,7 +44,7 @@ class Reduction:
         outer, inner = counts[:split], sizes[split:]
         live = flatten(tuple(count - 1 for count in counts[split:]), inner) + 1
 
-        def stretch(start: int, count: int, lanes: int) -> Vector:
+        def stretch(start: int, count: int, lanes: int) -> Totals:
             def term(at: Position) -> Vector:
                 along = start + at[-1] * lanes + self.frame.lanes(lanes)
                 return self.term(at[:-1] + unflatten(along, inner))
@@ -52,28 +53,30 @@ class Reduction:
             return self._folded([*outer, trips], term, lanes)
 
         # Whole vectors first, then ever narrower ones for what is left, folding the total to suit.
-        total, start, lanes = None, 0, most
+        totals: Totals = []
+        start, lanes = 0, most
         while lanes:
-            if total is not None:
-                total = self._combine(*total.parts(lanes))
+            if totals:
+                totals = self._combine(*zip(*(total.parts(lanes) for total in totals), strict=True))
             if count := (math.prod(inner) - start) // lanes:
-                part = stretch(start, count, lanes)
-                total = part if total is None else self._combine(part, total)
+                parts = stretch(start, count, lanes)
+                totals = self._combine(parts, totals) if totals else parts
             start, lanes = start + count * lanes, lanes // 2
-        assert total is not None
-        return total
+        return totals
 
-    def _combine(self, new: Vector, total: Vector) -> Vector:
-        return elementwise.apply(self.combiner, new, total)
+    def _combine(self, new: Iterable[Vector], totals: Iterable[Vector]) -> Totals:
+        return list(map(elementwise.apply, self.combiners, new, totals))
 
-    def _folded(self, sizes: Sequence[Dimension], term: Term, lanes: int) -> Vector:
-        b = self.frame.builder
-        total = b.constant(ir.identity_of(self.combiner, self.dtype), self.dtype, lanes)
+    def _folded(self, sizes: Sequence[Dimension], term: Term, lanes: int) -> Totals:
+        b, dtype = self.frame.builder, self.dtype
+        totals = [b.constant(ir.identity_of(name, dtype), dtype, lanes) for name in self.combiners]
         if isinstance(terms := ir.product(sizes), int) and terms <= LONGEST_UNROLLED:
             for fixed in itertools.product(*map(range, sizes)):
-                total = self._combine(term(fixed), total)
-            return total
-        running = b.variable(total)
+                totals = self._combine(itertools.repeat(term(fixed)), totals)
+            return totals
+        running = [*map(b.variable, totals)]
         with b.loops(sizes) as at:
-            running.value = self._combine(term(at), running.value)
-        return running.value
+            totals = self._combine(itertools.repeat(term(at)), [x.value for x in running])
+            for variable, total in zip(running, totals, strict=True):
+                variable.value = total
+        return [variable.value for variable in running]

@@ -2,16 +2,22 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import islice
 
 from lowlite.codegen.expressions import Expressions
 from lowlite.codegen.frame import Frame
 from lowlite.compiler.schedule.nests import Nest
+from lowlite.compiler.schedule.stage_nests import StagedNest, reductions_for, row_axes
 from lowlite.compiler.schedule.vectorizing import VectorNest
-from lowlite.ir.indexing import Position
+from lowlite.ir import smaller
+from lowlite.ir.indexing import Position, unflatten
 
 
 def emit_stores(frame: Frame) -> None:
     frame.load_scalars()
+    if isinstance(staged := frame.spec.nests[0], StagedNest):
+        _emit_stages(frame, staged)
+        return
     for store, nest in zip(frame.kernel.stores, frame.spec.nests, strict=True):
         values, node = Expressions(frame), store.value.node
         with _positions(frame, nest) as position:
@@ -22,6 +28,22 @@ def emit_stores(frame: Frame) -> None:
             corner = values.window_start(x, starts, update.shape)
             target = tuple(start + i for start, i in zip(corner, position, strict=True))
             frame.store(store.buffer, target, values.at(update, position))
+
+
+def _emit_stages(frame: Frame, nest: StagedNest) -> None:
+    remaining = iter(frame.kernel.stores)
+    with frame.loops(nest.loops) as (band,):
+        first = smaller(band * nest.height, nest.rows - nest.height)  # the last moves back to fit
+        for argument, pitch in nest.private:
+            frame.keep_on_stack(argument, nest.height * pitch, first * pitch)
+        for within, count in nest.passes:
+            stores = list(islice(remaining, count))
+            values = Expressions(frame, alike=reductions_for(frame.kernel, stores) * (count > 1))
+            shape = stores[0].value.shape
+            with _positions(frame, within) as (row, *rest):
+                position = (*unflatten(first + row, shape[: row_axes(shape, nest.rows)]), *rest)
+                for store in stores:
+                    frame.store(store.buffer, position, values.at(store.value, position))
 
 
 @contextmanager

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from lowlite.compiler.schedule.memref import MemRef
+from lowlite.compiler.schedule.memref import Allocation, MemRef
 from lowlite.ir import Node, Shape, Trait, Value
 from lowlite.ir.dimensions import Symbol
 
@@ -37,6 +37,15 @@ class Store:
 
 
 @dataclass(frozen=True)
+class Rows:
+    """A kernel's stores are stages. A band of `height` rows goes through them all, in order."""
+
+    count: int
+    height: int
+    private: Mapping[Allocation, int]  # what only its stages use, and the bytes of a row of each
+
+
+@dataclass(frozen=True)
 class Kernel:
     """One native function: stores that do not overlap, and the `nodes` that it evaluates for them.
 
@@ -51,6 +60,7 @@ class Kernel:
     needed: Mapping[Value, Shape] = field(default_factory=dict)
     inner: Mapping[Node, Shape] = field(default_factory=dict)
     lengths: Mapping[Symbol, MemRef] = field(default_factory=dict)
+    rows: Rows | None = None
 
     def extent(self, x: Value) -> Shape:
         return self.needed.get(x, x.shape)

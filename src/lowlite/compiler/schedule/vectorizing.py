@@ -65,11 +65,11 @@ def vector_nests(
 ) -> Iterator[Nest]:
     """One for each store, whose lanes span no axis before its entry in `splits`."""
     for store, split in zip(kernel.stores, splits, strict=True):
-        nest = _cheapest(kernel, store, machine, split)
+        nest = cheapest_nest(kernel, store, machine, split)
         yield replace(nest, loops=loops({x.over: x.trips for x in nest.loops}, is_shared))
 
 
-def _cheapest(kernel: Kernel, store: Store, machine: Machine, split: int) -> VectorNest:
+def cheapest_nest(kernel: Kernel, store: Store, machine: Machine, split: int) -> VectorNest:
     value = kernel.written(store)
     reduces = any(node.primitive == "reduce" for node in kernel.nodes)
     is_wide = reduces or value.dtype.itemsize == 1

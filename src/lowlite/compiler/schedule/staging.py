@@ -1,0 +1,186 @@
+"""Merging neighbouring kernels that work row by row, such as the steps of a norm or a softmax.
+
+Each becomes a stage of one kernel, which takes a few rows through all its stages while they are in
+the first-level cache. A value's rows are its leading axes. Arrays that only those stages use
+shrink to a few rows on the stack.
+"""
+
+import itertools
+import math
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+
+from lowlite import ir
+from lowlite.compiler.schedule.kernel import Kernel, Rows, Store
+from lowlite.compiler.schedule.memref import Allocation, MemRef
+from lowlite.compiler.schedule.specs import Call, KernelSpec
+from lowlite.compiler.schedule.stage_nests import row_axes
+from lowlite.compiler.schedule.steps import Step, buffers_of, steps_in
+from lowlite.compiler.schedule.vectorizing import VectorNest
+from lowlite.ir import Node, Trait, Value
+from lowlite.machines.description import Machine
+
+MOST_STAGES = 12  # a layer norm, and a quantization with a zero point
+FEWEST_SHARED_BANDS = 8  # with fewer, threads do better to divide each stage
+
+
+def in_stages(
+    steps: Sequence[Step], kept: Sequence[MemRef], call: Callable[[Kernel], Call], machine: Machine
+) -> list[Step]:
+    """The same work. The `kept` buffers are used outside these steps."""
+    if not machine.has_partial_vectors:
+        return list(steps)
+    uses = _uses(steps) + Counter(x.allocation for x in kept)
+    result: list[Step] = []
+    done = 0
+    while done < len(steps):
+        calls = list(_plain_calls(steps[done : done + MOST_STAGES]))
+        rows = _rows_of(calls[0]) if len(calls) > 1 else 0
+        group = _Group(rows, machine)
+        stages = list(itertools.takewhile(group.admits, calls)) if rows else []
+        is_merged = len(stages) > 1 and (group.is_divisible or not any(x.pieces for x in stages))
+        result.append(call(group.merged(stages, uses)) if is_merged else steps[done])
+        done += len(stages) if is_merged else 1
+    return result
+
+
+def _uses(steps: Sequence[Step]) -> Counter[Allocation]:
+    return Counter(x.allocation for step in steps_in(steps) for x in buffers_of(step))
+
+
+def _plain_calls(steps: Sequence[Step]) -> Iterator[Call]:
+    """The first of them, as long as they have no tile and no run-time size."""
+    for step in steps:
+        if not isinstance(step, Call) or not isinstance(step.spec, KernelSpec):
+            return
+        if step.kernel.anchor or step.kernel.needed or step.kernel.inner:
+            return
+        if not step.kernel.is_divisible:
+            return
+        yield step
+
+
+def _rows_of(call: Call) -> int:
+    """How many rows a first stage has, or 0. It reduces each, or writes a part of each."""
+    assert isinstance(call.spec, KernelSpec)
+    store, nest = call.kernel.stores[0], call.spec.nests[0]
+    assert isinstance(nest, VectorNest)
+    reduction = next((node for node in call.kernel.nodes if node.primitive == "reduce"), None)
+    if not reduction:
+        return 0 if store.buffer.is_dense else next(n for n in store.value.shape if n > 1)
+    (x,) = reduction.operands
+    first = min((axis for axis in reduction["axes"] if x.shape[axis] > 1), default=0)
+    rows = math.prod(x.shape[:first])
+    has_lanes_across_rows = math.prod(nest.shape[: nest.split]) < rows
+    return 0 if has_lanes_across_rows or x.node.primitive == "windows" else rows
+
+
+class _Group:
+    def __init__(self, rows: int, machine: Machine) -> None:
+        self._rows, self._machine = rows, machine
+        self._written: dict[Allocation, int] = {}  # the bytes from each row to the next
+        self._read: dict[Allocation, int] = {}  # the bytes for each row
+
+    def admits(self, call: Call) -> bool:
+        """If the next kernel can be a stage, it becomes one."""
+        kernel = call.kernel
+        read = {x.allocation: x for x in kernel.inputs.values() if x.allocation.array is None}
+        targets = {store.buffer.allocation for store in kernel.stores}
+        is_related = not self._written or not (read.keys() | targets).isdisjoint(self._touched)
+        if not is_related or not targets.isdisjoint(self._read | read):
+            return False
+        written = dict(self._written)
+        for store in kernel.stores:
+            pitch = self._pitch(store.buffer)
+            if not pitch or written.setdefault(store.buffer.allocation, pitch) != pitch:
+                return False
+        if self._rows > 1 and not (self._reads_own_rows(kernel) and self._is_regular(kernel)):
+            return False
+        self._written = written
+        for allocation, x in read.items():
+            self._read[allocation] = math.prod(x.shape) * x.dtype.itemsize // self._rows
+        return True
+
+    @property
+    def _touched(self) -> dict[Allocation, int]:
+        return self._read | self._written
+
+    def _pitch(self, buffer: MemRef) -> int:
+        """The bytes between its rows, if each lies in the same row of its allocation. Or 0."""
+        if self._rows == 1:
+            return buffer.allocation.bytes
+        if (split := row_axes(buffer.shape, self._rows)) is None or min(buffer.strides) < 0:
+            return 0
+        if not (flat := buffer.reshaped((self._rows, *buffer.shape[split:]))):
+            return 0
+        end = flat.start + flat.index((0, *(n - 1 for n in flat.shape[1:])))
+        return flat.strides[0] * flat.dtype.itemsize if end < flat.strides[0] else 0
+
+    def _reads_own_rows(self, kernel: Kernel) -> bool:
+        """Whether each row of its results needs only that row of the earlier stages' results."""
+        earlier = {x: y for x, y in kernel.inputs.items() if y.allocation in self._written}
+        if any(self._pitch(x) != self._written[x.allocation] for x in earlier.values()):
+            return False
+        derived = set(earlier)
+        for node in kernel.nodes:
+            if operands := derived.intersection(node.operands):
+                if not all(_keeps_rows(node, x, self._rows) for x in operands):
+                    return False
+                derived.add(node.result)
+        return True
+
+    def _is_regular(self, kernel: Kernel) -> bool:
+        """Rows of several axes are found by division, which cancels only in dense memory."""
+        if all(self._rows in store.value.shape for store in kernel.stores):
+            return True
+        moves = any(node.primitive in ("transpose", "slice", "gather") for node in kernel.nodes)
+        return not moves and all(x.is_dense for x in kernel.inputs.values())
+
+    @property
+    def _height(self) -> int:
+        """Of a band: a power of two that takes up to half of the first-level cache."""
+        fitting = self._machine.first_level_bytes // 2 // sum(self._touched.values())
+        most = min(max(fitting, 1), 4 * self._machine.lanes)
+        return min(1 << most.bit_length() >> 1, self._rows)
+
+    @property
+    def is_divisible(self) -> bool:
+        return self._rows >= FEWEST_SHARED_BANDS * self._height
+
+    def merged(self, stages: Sequence[Call], uses: Counter[Allocation]) -> Kernel:
+        kernels = [stage.kernel for stage in stages]
+        inputs = {x: buffer for kernel in kernels for x, buffer in kernel.inputs.items()}
+        # Later stages load a value, so the stage that computes it gets a node of its own.
+        stores = [
+            x if x.value in kernel.inputs else Store(x.value.node.replace().result, x.buffer)
+            for kernel in kernels
+            for x in kernel.stores
+        ]
+        nodes = ir.schedule([store.value for store in stores], inputs)
+        sources = dict.fromkeys(source for kernel in kernels for source in kernel.sources)
+        rows = Rows(self._rows, self._height, dict(self._private(_uses(stages), uses)))
+        return Kernel(stores, inputs, nodes, tuple(sources), rows=rows)
+
+    def _private(
+        self, inside: Counter[Allocation], everywhere: Counter[Allocation]
+    ) -> Iterator[tuple[Allocation, int]]:
+        room = self._machine.first_level_bytes // 2
+        for allocation, pitch in self._written.items():
+            if inside[allocation] == everywhere[allocation] and pitch * self._height <= room:
+                room -= pitch * self._height
+                yield allocation, pitch
+
+
+def _keeps_rows(node: Node, x: Value, rows: int) -> bool:
+    """Whether each row of the node's result reads only that row of its operand `x`."""
+    shape, before = node.result.shape, row_axes(x.shape, rows)
+    if before is None or (after := row_axes(shape, rows)) is None:
+        return False
+    if node.has(Trait.KEEPS_POSITIONS) or node.primitive == "broadcast":
+        return ((1,) * (len(shape) - x.rank) + x.shape)[:after] == shape[:after]
+    match node.primitive:
+        case "reduce":
+            return all(axis >= before or x.shape[axis] == 1 for axis in node["axes"])
+        case "slice":
+            return x.shape[:before] == shape[:before] and min(node["strides"][:before]) > 0
+    return node.primitive == "reshape"
