@@ -102,7 +102,7 @@ def _large_convolution(x):
 def test_threads_divide_the_open_tiles_of_one_head_or_image(kind, function, rest):
     program = ir.trace(function, [ir.Type(FLOAT, (1, ir.symbol("t", 1, 1024), *rest))])
     padded = pad_to_capacity(program, lambda size: 1024).program
-    calls = calls_in(schedule_program(padded, AVX2, threads=True).steps)
+    calls = calls_in(schedule_program(padded, AVX2, threads=2).steps)
     ((nest,),) = [call.spec.nests for call in calls if call.kernel.kind == kind]
     assert [loop.over for loop in nest.loops if loop.is_shared] == ["tiles"]
 

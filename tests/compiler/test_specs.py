@@ -84,6 +84,6 @@ def test_a_retrained_model_compiles_no_kernel(cache, monkeypatch):
 
 def test_a_schedule_prints_as_a_tree_of_loops(rng):
     layer, x = convolution(rng, "float32", (1, 64, 64, 16), 16)
-    text = format_schedule(schedule_program(traced(layer, x), MACHINES["avx2"], threads=True))
+    text = format_schedule(schedule_program(traced(layer, x), MACHINES["avx2"], threads=2))
     assert "output0: float32[1, 64, 64, 16] = kernel0(input0, " in text
     assert "shared among threads:" in text

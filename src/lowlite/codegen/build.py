@@ -37,14 +37,14 @@ def build(
     _log.info("Scheduling %d operations", len(program.nodes))
     with closing(Kernels(cpu, objects)) as kernels:
         schedule = schedule_program(program, machine, options.threads, kernels.request)
-        scratch = with_guards(schedule, options.guard)
+        schedule, guards = with_guards(schedule, options.guard)
         calls = {call.spec: call for call in calls_in(schedule.steps)}
         symbols = {spec: kernels.request(spec) for spec in calls}
         compiled = kernels.object_files(calls)
 
         addresses, packs = bind(schedule, packer)
         entry = Entry(cpu, options, symbols, addresses)
-        entry.emit(schedule.steps, f"{cpu.convention} i32 @{ENTRY}")
+        entry.emit(schedule, f"{cpu.convention} i32 @{ENTRY}")
         declarations = [*entry.declarations, *(declaration(symbols[x], calls[x]) for x in calls)]
         text = module_text(entry.functions, declarations, machine.vector_bytes)
         is_long = len(entry.kernels) > MOST_OPTIMIZED_CALLS
@@ -57,8 +57,9 @@ def build(
         outputs=slots(schedule.outputs),
         states=slots(schedule.states),
         packs=packs,
-        scratch_bytes=scratch.size,
-        scratch_guards=tuple(scratch.protected),
+        scratch_bytes=schedule.scratch_bytes,
+        thread_bytes=schedule.thread_bytes,
+        scratch_guards=guards,
         failures=tuple(entry.failures),
         kernels=tuple(entry.kernels) if options.profile else (),
         uses_team=entry.uses_team,

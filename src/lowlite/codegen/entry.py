@@ -1,25 +1,30 @@
 """A schedule's entry: the function that calls its kernels, and follows its checks and loops."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import numpy as np
 
+from lowlite.codegen.chains import Origins, emit_bands, emit_stage
 from lowlite.codegen.float_modes import FloatMode, float_mode
 from lowlite.codegen.isa import INSTRUCTION_SETS
-from lowlite.codegen.llvm.emitter import INDEX, Emitter, Pointer
+from lowlite.codegen.llvm.emitter import INDEX, Emitter, Pointer, Share
 from lowlite.codegen.llvm.narrow import emitter_for
 from lowlite.codegen.llvm.vector import BOOL, Vector, join
 from lowlite.codegen.sharing import emit_sharing
+from lowlite.compiler.schedule.chains import Chain, Stage
+from lowlite.compiler.schedule.kernel import Kernel
 from lowlite.compiler.schedule.memref import Allocation, MemRef
 from lowlite.compiler.schedule.specs import Call, KernelSpec, Spec
-from lowlite.compiler.schedule.steps import Branch, Check, Step, Undoable, While
+from lowlite.compiler.schedule.steps import Branch, Check, Schedule, Step, Undoable, While
 from lowlite.ir.dimensions import substitute
 from lowlite.machines.cpus import Cpu
 from lowlite.runtime import artifact as fields
 from lowlite.runtime.artifact import FIELD_BYTES, STOPPED, KernelInfo
 
 INT32 = np.dtype(np.int32)
+USUAL_THREADS = 4  # to plan for, when code is compiled ahead of time
 COUNTER_BYTES = 2 * INDEX.itemsize
 
 # For each allocation outside the scratch memory: a field of the table, and an offset from there.
@@ -28,7 +33,7 @@ Addresses = Mapping[Allocation, tuple[int, int]]
 
 @dataclass(frozen=True)
 class Options:
-    threads: bool = False  # large kernels are shared among the team that the table names
+    threads: int = 1  # to plan for. If several, the team that the table names may be of any size
     flushes: bool = False  # subnormal floats count as zero during a run
     profile: bool = False  # each call adds its ticks to the table's counters
     guard: str = ""
@@ -47,13 +52,15 @@ class Entry:
         self.failures: list[str] = []
         self.kernels: list[KernelInfo] = []
         self.uses_team = False
+        self._thread_bytes = 0
         self._restores: list[Call] = []
         self._b, self._table = self._new_function()
         self._writes_done = self._b.parameter(is_read_only=False)
 
-    def emit(self, steps: Sequence[Step], heading: str) -> None:
+    def emit(self, schedule: Schedule, heading: str) -> None:
         """`heading` is the entry's linkage, type and name."""
-        self._emit(steps)
+        self._thread_bytes = schedule.thread_bytes
+        self._emit(schedule.steps)
         self._define("internal i32 @steps", self._b, "i32 0")
 
         b, table = self._new_function()
@@ -90,6 +97,8 @@ class Entry:
             match step:
                 case Call():
                     self._call(step)
+                case Chain():
+                    self._chain(step)
                 case Check():
                     self.failures.append(step.message)
                     b.return_when(~self._load(step.condition, BOOL), len(self.failures))
@@ -119,17 +128,50 @@ class Entry:
             self._emit(loop.body)
 
     def _call(self, call: Call) -> None:
-        b, table, kernel = self._b, self._table, call.kernel
-        start = b.ticks(self._isa.tick_counter) if self._options.profile else None
-        if call.pieces:
-            self.uses_team = True
-            team = _follow(b, table, fields.TEAM)
-            emit_sharing(b, team, self._task(call), table, call.pieces)
+        b, table = self._b, self._table
+        with self._profiled(b, table, call.kernel, b.constant(1, INDEX)):
+            if call.pieces:
+                with self._task(call.pieces) as (task, its_table, share, _):
+                    self._invoke(task, its_table, call, share.piece, share.pieces)
+            else:
+                self._invoke(b, table, call)
+
+    def _chain(self, chain: Chain) -> None:
+        if chain.pieces:
+            with self._task(chain.pieces) as (task, its_table, share, seat):
+                self._bands(task, its_table, chain, share, seat * self._thread_bytes)
         else:
-            self._invoke(b, table, call)
-        if start:
+            self._bands(self._b, self._table, chain, None, 0)
+
+    def _bands(
+        self, b: Emitter, table: Pointer, chain: Chain, share: Share | None, own: Vector | int
+    ) -> None:
+        """The thread's `own` line buffers lie that far beyond the first thread's."""
+        scratch = b.offset(_follow(b, table, fields.SCRATCH), own)
+
+        def call(stage: Stage, first: Vector, end: Vector, origins: Origins) -> None:
+            def pointer(x: MemRef) -> Pointer:
+                if origin := origins.get(x.allocation):
+                    return b.offset(origin, x.start * x.dtype.itemsize)
+                return self._pointer(b, table, x)
+
+            pointers = [*map(pointer, stage.call.arguments)]
+            is_first = first.equals(max(stage.reach.start, 0)) if self._options.profile else None
+            with self._profiled(b, table, stage.call.kernel, is_first):
+                emit_stage(b, self._symbols[stage.call.spec], stage, first, end, pointers)
+
+        emit_bands(b, chain, share, scratch, call)
+
+    @contextmanager
+    def _profiled(
+        self, b: Emitter, table: Pointer, kernel: Kernel, calls: Vector | None
+    ) -> Iterator[None]:
+        """In a profiling build, adds the ticks spent within, and the `calls`, to the counters."""
+        start = b.ticks(self._isa.tick_counter) if self._options.profile else None
+        yield
+        if start and calls:
             pair = b.offset(_follow(b, table, fields.COUNTERS), COUNTER_BYTES * len(self.kernels))
-            added = join([b.ticks(self._isa.tick_counter) - start, b.constant(1, INDEX)])
+            added = join([b.ticks(self._isa.tick_counter) - start, calls.convert(INDEX)])
             b.store(pair, b.load(pair, INDEX, 2) + added)
         self.kernels.append(
             KernelInfo(kernel.kind, kernel.sources, kernel.multiply_adds, kernel.format)
@@ -150,12 +192,14 @@ class Entry:
         counts = zip(call.counts, call.spec.counts, strict=True)
         return [b.index(substitute(count, lengths)).clamp(1, most) for count, (_, most) in counts]
 
-    def _task(self, call: Call) -> str:
-        """A function that any thread can call to run one piece of a kernel."""
+    @contextmanager
+    def _task(self, pieces: int) -> Iterator[tuple[Emitter, Pointer, Share, Vector]]:
+        """Has the team run a new function. Gives that, its table, its piece and its seat."""
         b, table = self._new_function()
-        self._invoke(b, table, call, b.integer_parameter(), b.integer_parameter())
+        yield b, table, Share(b.integer_parameter(), b.integer_parameter()), b.integer_parameter()
         self._define(f"internal void @{(name := f'task{len(self.functions)}')}", b)
-        return name
+        self.uses_team, team = True, _follow(self._b, self._table, fields.TEAM)
+        emit_sharing(self._b, team, name, self._table, pieces)
 
 
 def _follow(b: Emitter, table: Pointer, field: int) -> Pointer:

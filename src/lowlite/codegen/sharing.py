@@ -20,7 +20,7 @@ YIELDS_BEFORE_SLEEP = 16
 
 
 def emit_sharing(b: Emitter, team: Pointer, task: str, table: Pointer, pieces: int) -> None:
-    """Have the team run task(table, piece, all pieces), `pieces` to each thread."""
+    """Have the team run task(table, piece, all pieces, own seat), `pieces` to each thread."""
     share = _address_in(b, team, at.SHARE_FUNCTION)
     b.invoke(share, team, task, table, b.constant(pieces, INDEX))
 
@@ -75,7 +75,7 @@ def _emit_help(b: Emitter, mode: FloatMode) -> None:
                 task, table = (_address_in(b, seat, i) for i in (at.TASK, at.TABLE))
                 pieces = _field(b, seat, at.PIECES)
                 mode.write(b, _field(b, seat, at.FLOAT_MODE))
-                b.invoke(task, table, (number + 1) * pieces - left, size * pieces)
+                b.invoke(task, table, (number + 1) * pieces - left, size * pieces, home)
                 b.fetch_subtract(b.offset(team, at.UNFINISHED), one)
         visited.value += 1
 

@@ -112,7 +112,7 @@ def _module(
     specs = dict.fromkeys(call.spec for call in calls_in(schedule.steps))
     symbols = {spec: f"kernel{number}" for number, spec in enumerate(specs)}
     entry = Entry(cpu, Options(flushes=flushes), symbols, bind(schedule, packer)[0])
-    entry.emit(schedule.steps, "internal i32 @entry")
+    entry.emit(schedule, "internal i32 @entry")
     functions = {f"internal void @{name}": render(spec, isa) for spec, name in symbols.items()}
     functions[f"void @{prefix}_reset"] = _reset(
         program.states, [x.allocation.offset for x in schedule.states]

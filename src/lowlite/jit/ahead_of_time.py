@@ -12,6 +12,7 @@ from typing import Any, NoReturn
 from lowlite import ir
 from lowlite.codegen.build import Options, build, build_team
 from lowlite.codegen.conventions import windows_prefix
+from lowlite.codegen.entry import USUAL_THREADS
 from lowlite.codegen.isa import instruction_set_of
 from lowlite.compiler.sizes.symbols import with_strings
 from lowlite.errors import UnsupportedError
@@ -156,7 +157,7 @@ def _built(
 
     def versions(program: ir.Program, packer: Packer) -> tuple[Artifact, ...]:
         """For one thread; and then for several, if they have anything to share."""
-        shared = build(program, cpu, packer, Options(threads=True, flushes=not exact), kernels)
+        shared = build(program, cpu, packer, Options(USUAL_THREADS, flushes=not exact), kernels)
         if not shared.uses_team:
             return (shared,)
         return build(program, cpu, packer, Options(flushes=not exact), kernels), shared

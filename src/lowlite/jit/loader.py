@@ -71,6 +71,7 @@ class Loader:
         file, self.exact = _precompiled(compiled, source, exact, size > 1)
         self.precompiled = file
         self._stored = None if file else _Store(source, self.guard)
+        self._size = size
         self.team: Team | None = None
         if size > 1:
             self.team = Team(size, file.team_code if file else cached("team", _build_team))
@@ -85,7 +86,7 @@ class Loader:
         return self._store.cache
 
     def key(self, *parts: object) -> str:
-        return digest(self._store.model, self.exact, self.team is None, self.timer is None, *parts)
+        return digest(self._store.model, self.exact, self._size, self.timer is None, *parts)
 
     def find(self, key: str) -> Code | None:
         """The code, if it and all of its weights are still in the cache."""
@@ -97,7 +98,7 @@ class Loader:
         from lowlite.codegen.build import Options, build
         from lowlite.codegen.llvm.host import host_target
 
-        options = Options(self.team is not None, not self.exact, self.timer is not None, self.guard)
+        options = Options(self._size, not self.exact, self.timer is not None, self.guard)
         packer = self._store.weights.packer()
         artifact = build(program, host_target(), packer, options, KernelCache(self.cache))
         self._store.weights.add(packer)

@@ -37,6 +37,7 @@ class Artifact(NamedTuple):
     states: tuple[Slot, ...]
     packs: tuple[str, ...]  # by their keys
     scratch_bytes: int
+    thread_bytes: int  # that must follow those, for each thread but the first
     scratch_guards: Spans
     failures: tuple[str, ...]
     kernels: tuple[KernelInfo, ...]  # in a profiling build, which counts their ticks and calls

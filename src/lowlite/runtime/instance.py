@@ -31,11 +31,12 @@ class Scratch:
         self.memory = aligned_zeros(0)
         self._users = weakref.WeakSet[Instance]()
 
-    def admit(self, user: "Instance") -> None:
+    def admit(self, user: "Instance", threads: int) -> None:
         artifact = user.code.artifact
+        size = artifact.scratch_bytes + (threads - 1) * artifact.thread_bytes
         self._users.add(user)
-        if artifact.scratch_bytes > self.memory.size:
-            self.memory = aligned_zeros(artifact.scratch_bytes, artifact.scratch_guards)
+        if size > self.memory.size:
+            self.memory = aligned_zeros(size, artifact.scratch_guards)
             for each in self._users:
                 each.table[table.SCRATCH] = self.memory.ctypes.data
         user.table[table.SCRATCH] = self.memory.ctypes.data
@@ -61,7 +62,7 @@ class Instance:
         self.stop_flag = self.table[table.STOP_FLAG :][:1]
         # Guard pages lie at other offsets for each program.
         self.scratch = Scratch() if artifact.scratch_guards else scratch
-        self.scratch.admit(self)
+        self.scratch.admit(self, team.size if team else 1)
 
         # With no declared argument types, ctypes passes what `byref` made without converting it.
         entry = ctypes.CFUNCTYPE(ctypes.c_int32)(code.image.entry)

@@ -67,7 +67,7 @@ class Team:
     """
 
     def __init__(self, size: int, code: tuple[bytes, bytes]) -> None:
-        self._code = code
+        self.size, self._code = size, code
         self._everyone, self._caller = self._hired(size), self._hired(1)
 
     def _hired(self, size: int) -> _Workers:

@@ -53,7 +53,7 @@ class _Product:
         needed = self.frame.count("blocks", last + 1)
         with self.frame.loops(nest.loops) as (batch, outer_group, panel, *lines, i, inner_group):
             line = flatten(tuple(lines), [loop.trips for loop in nest.loops[3:-2]])
-            start = line * sweep.line + smaller(i * sweep.rows, sweep.line - sweep.rows)
+            start = line * sweep.line + self._tile_start(i)
             first, group = batch * tile.pixels + start, outer_group + inner_group
             turn = line * (sweep.tiles // sweep.lines) + i
             if nest.blocks:
@@ -64,6 +64,13 @@ class _Product:
             if nest.rest:
                 with nullcontext() if needed == last + 1 else b.when(b.index(needed) > last):
                     self._emit_tile(first, turn, (batch, group, last), nest.rest)
+
+    def _tile_start(self, tile: Dimension) -> Dimension:
+        """Within a line, or the part of it that a band covers. The last tile moves back to fit."""
+        b, line, size = self.frame.builder, self.sweep.line, self.sweep.rows
+        end, pixels = self.frame.count("last pixel", line), self.frame.count("pixels", line)
+        start = end - pixels + smaller(tile * size, pixels - size)
+        return start if end == line else b.symbol(b.index(start), 0, line - size)
 
     def _emit_tile(self, first: Dimension, turn: Dimension, block: Position, channels: int) -> None:
         """The first `channels` outputs of a block, for its `turn`th tile, at pixel `first`."""

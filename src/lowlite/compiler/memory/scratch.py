@@ -2,20 +2,30 @@
 
 import bisect
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
+from lowlite.compiler.schedule.chains import Chain
 from lowlite.compiler.schedule.memref import Allocation, MemRef
-from lowlite.compiler.schedule.steps import Branch, Schedule, Step, Undoable, While, buffers_of
+from lowlite.compiler.schedule.steps import (
+    Branch,
+    Schedule,
+    Step,
+    Undoable,
+    While,
+    buffers_of,
+    steps_in,
+)
 from lowlite.errors import UnsupportedError
 from lowlite.ir import round_up
 from lowlite.limits import MAX_ARENA_BYTES
-from lowlite.runtime.pool import ALIGNMENT, OVERREAD_BYTES, Pool
+from lowlite.runtime.pool import ALIGNMENT, OVERREAD_BYTES, Pool, Spans
 
 Lifetimes = dict[Allocation, tuple[float, float]]  # the first use and the last
 
 
-def lay_out_scratch(steps: Sequence[Step], bound: Sequence[MemRef]) -> int:
-    """Set each allocation's offset and return the size of the whole.
+def lay_out_scratch(steps: Sequence[Step], bound: Sequence[MemRef]) -> tuple[int, int]:
+    """Set each allocation's offset. Returns the size of the whole, and of its line buffers.
 
     First fit from the bottom keeps the layers going round the same few cache lines.
     """
@@ -36,17 +46,35 @@ def lay_out_scratch(steps: Sequence[Step], bound: Sequence[MemRef]) -> int:
             f"The model needs {total / 2**30:,.0f} GiB for its activations, and the limit is "
             f"{MAX_ARENA_BYTES >> 30} GiB. Check its input shapes."
         )
-    return size
+    # Nothing else lies among the line buffers, so that they stay in their own thread's cache.
+    ends = [_reserve(Pool(size=size), _line_buffers(chain)) for chain in _chains(steps)]
+    end = max(ends, default=size)
+    return end, end - size
 
 
-def with_guards(schedule: Schedule, guard: str) -> Pool:
-    """With a guard, every allocation moves to pages of its own."""
-    pool = Pool(guard, 0 if guard else schedule.scratch_bytes)
-    if guard:
-        bound = [*schedule.inputs, *schedule.outputs, *schedule.states]
-        for allocation in lifetimes_of(schedule.steps, bound):
-            allocation.offset = pool.reserve(allocation.bytes)
-    return pool
+def with_guards(schedule: Schedule, guard: str) -> tuple[Schedule, Spans]:
+    """With a guard, every allocation moves to pages of its own, between the protected spans."""
+    if not guard:
+        return schedule, ()
+    pool, bound = Pool(guard), [*schedule.inputs, *schedule.outputs, *schedule.states]
+    shared = _reserve(pool, lifetimes_of(schedule.steps, bound))
+    end = _reserve(pool, (x for chain in _chains(schedule.steps) for x in _line_buffers(chain)))
+    return replace(schedule, scratch_bytes=end, thread_bytes=end - shared), tuple(pool.protected)
+
+
+def _reserve(pool: Pool, allocations: Iterable[Allocation]) -> int:
+    """Lays them end to end, and gives the pool's size."""
+    for allocation in allocations:
+        allocation.offset = pool.reserve(allocation.bytes)
+    return pool.size
+
+
+def _chains(steps: Sequence[Step]) -> list[Chain]:
+    return [step for step in steps_in(steps) if isinstance(step, Chain)]
+
+
+def _line_buffers(chain: Chain) -> list[Allocation]:
+    return [x.memory for x in chain.buffers.values()]
 
 
 def lifetimes_of(

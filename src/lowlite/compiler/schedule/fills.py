@@ -2,13 +2,14 @@
 
 import itertools
 import math
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from lowlite.compiler.schedule.kernel import Kernel
 from lowlite.compiler.schedule.memref import MemRef
+from lowlite.ir import with_entry
 from lowlite.machines.description import Machine
 
 MOST_STRIPES = 128
@@ -29,6 +30,40 @@ class FillSpec:
 
 def as_fill(kernel: Kernel, machine: Machine) -> tuple[FillSpec, list[MemRef]] | None:
     """For a kernel that writes one constant to a few parts of one array."""
+    if (fill := _constant_of(kernel)) is None:
+        return None
+    parts = [store.buffer for store in kernel.stores]
+    width = _width(parts, machine)
+    listed = _listed(fill, parts, width)
+    return None if listed is None else (FillSpec(width), [_memory(kernel), MemRef.holding(listed)])
+
+
+def fill_by_rows(
+    kernel: Kernel, row_bytes: int, machine: Machine
+) -> tuple[FillSpec, list[MemRef]] | None:
+    """The same with a list for each row of the memory, whose offsets count from that row."""
+    if kernel.needed or (fill := _constant_of(kernel)) is None:
+        return None
+    parts, spans = [], []
+    for buffer in (store.buffer for store in kernel.stores):
+        top, left = divmod(buffer.start, row_bytes // fill.itemsize)
+        parts.append(replace(buffer, shape=with_entry(buffer.shape, 1, 1), start=left))
+        spans.append(range(top, top + buffer.shape[1]))
+    width = _width(parts, machine)
+    edges = sorted({0, *(n for span in spans for n in (span.start, span.stop))})
+    lists = []
+    for row in edges[:-1]:
+        present = [part for part, span in zip(parts, spans, strict=True) if row in span]
+        if (listed := _listed(fill, present, width)) is None:
+            return None
+        lists.append(listed)
+    longest = max(map(len, lists))
+    table = np.repeat([np.resize(x, longest) for x in lists], np.diff(edges), axis=0)
+    return FillSpec(width), [_memory(kernel), MemRef.holding(table)]
+
+
+def _constant_of(kernel: Kernel) -> np.ndarray | None:
+    """What the kernel writes, if that is one constant of a few bytes."""
     sources = {
         store.value.node.operands[0]
         for store in kernel.stores
@@ -42,20 +77,29 @@ def as_fill(kernel: Kernel, machine: Machine) -> tuple[FillSpec, list[MemRef]] |
         return None
     (source,) = kernel.inputs.values()
     fill = source.whole_constant
-    if not isinstance(fill, np.ndarray) or fill.size != 1 or fill.itemsize > PATTERN_BYTES:
-        return None
-    parts = [_runs(store.buffer) for store in kernel.stores]
-    widest = machine.cache_line if machine.has_partial_vectors else max(4, fill.itemsize)
-    width = min(widest, *(1 << length.bit_length() >> 1 for length, _ in parts))
-    starts = (store.buffer.start * fill.itemsize for store in kernel.stores)
-    each = (_stripes(start, *part, width) for start, part in zip(starts, parts, strict=True))
+    if isinstance(fill, np.ndarray) and fill.size == 1 and fill.itemsize <= PATTERN_BYTES:
+        return fill
+    return None
+
+
+def _memory(kernel: Kernel) -> MemRef:
+    buffer = kernel.stores[0].buffer
+    return MemRef(buffer.allocation, buffer.dtype, (), ())
+
+
+def _width(parts: Sequence[MemRef], machine: Machine) -> int:
+    widest = machine.cache_line if machine.has_partial_vectors else max(4, parts[0].dtype.itemsize)
+    return min(widest, *(1 << _runs(part)[0].bit_length() >> 1 for part in parts))
+
+
+def _listed(fill: np.ndarray, parts: Sequence[MemRef], width: int) -> np.ndarray | None:
+    """The list that a `FillSpec` takes, unless it is too long."""
+    each = (_stripes(part.start * fill.itemsize, *_runs(part), width) for part in parts)
     stripes = list(itertools.islice(itertools.chain(*each), MOST_STRIPES + 1))
     if len(stripes) > MOST_STRIPES:
         return None
     pattern = np.resize(fill, PATTERN_BYTES // fill.itemsize).view(np.int64)
-    description = np.array([*pattern, len(stripes), *itertools.chain(*stripes)], np.int64)
-    memory = MemRef(kernel.stores[0].buffer.allocation, fill.dtype, (), ())
-    return FillSpec(width), [memory, MemRef.holding(description)]
+    return np.array([*pattern, len(stripes), *itertools.chain(*stripes)], np.int64)
 
 
 def _runs(buffer: MemRef) -> tuple[int, list[tuple[int, int]]]:

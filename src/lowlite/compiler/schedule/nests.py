@@ -24,6 +24,7 @@ class Loop:
     trips: int
     is_shared: bool = False  # whether threads divide its trips
     count: str = ""  # the argument that gives its trips, if `trips` is only the most
+    end: str = ""  # the argument that gives where they end, if they need not start at 0
 
 
 @dataclass(frozen=True)

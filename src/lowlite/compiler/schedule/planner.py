@@ -12,6 +12,7 @@ from lowlite.compiler.memory.scratch import lay_out_scratch
 from lowlite.compiler.passes.simplify import is_folded
 from lowlite.compiler.pipeline import optimize
 from lowlite.compiler.schedule.banded import banded_call
+from lowlite.compiler.schedule.chaining import chained, may_join_a_chain
 from lowlite.compiler.schedule.fusion import (
     addressed,
     beneath_reshape,
@@ -35,10 +36,13 @@ from lowlite.machines.description import Machine
 def schedule_program(
     program: Program,
     machine: Machine,
-    threads: bool = False,
+    threads: int = 1,
     on_spec: Callable[[Spec], object] = lambda spec: None,
 ) -> Schedule:
-    """`on_spec` hears of each spec as soon as it is made. The schedule may not use them all."""
+    """It suits that many `threads` best. If they are several, any number may run it.
+
+    `on_spec` hears of most specs as soon as they are made. The schedule may not use them all.
+    """
     program = limit_extents(optimize(program, machine))
     inputs, outputs = _new_buffers(program.inputs), _new_buffers(program.outputs)
     states = _new_buffers([state.parameter for state in program.states])
@@ -49,9 +53,8 @@ def schedule_program(
     results = [x if stays else _like(x) for x, stays in zip(states, in_place, strict=True)]
     steps = region.steps(inputs + states, outputs + results, states)
     steps = _without_needless_saves(steps) + caller.copies(results, states, ("state",))
-    return Schedule(
-        steps, inputs, outputs, states, lay_out_scratch(steps, inputs + outputs + states)
-    )
+    sizes = lay_out_scratch(steps, inputs + outputs + states)
+    return Schedule(steps, inputs, outputs, states, *sizes)
 
 
 def _origin(x: Value, updates: set[Node]) -> Value:
@@ -80,12 +83,13 @@ class _Caller:
     """Turns kernels into calls."""
 
     machine: Machine
-    threads: bool
+    threads: int
     on_spec: Callable[[Spec], object]
 
     def call(self, kernel: Kernel) -> Call:
-        call = banded_call(kernel, self.machine) or call_for(kernel, self.machine, self.threads)
-        self.on_spec(call.spec)
+        call = banded_call(kernel, self.machine) or call_for(kernel, self.machine, self.threads > 1)
+        if not may_join_a_chain(call, self.machine, self.threads):  # which would change its spec
+            self.on_spec(call.spec)
         return call
 
     def copies(
@@ -190,6 +194,7 @@ class _Region:
                 steps += self.kernels(node)
             self.done.add(node)
         results = [self.buffers[x] for x in self.results]
+        steps = chained(steps, [*results, *outputs], self.caller.machine, self.caller.threads)
         return steps + self.copies(self.results, results, outputs, ("outputs",))
 
     def copies(
@@ -281,7 +286,7 @@ class _Region:
         self.buffers[old] = saved
         restored = node.replace([x, old, *places], **changes).result
         restore = self.fused(node, [Store(restored, self.buffers[x])])
-        return Undoable(*map(replace(self.caller, threads=False).call, (save, restore)))
+        return Undoable(*map(replace(self.caller, threads=1).call, (save, restore)))
 
     def region(self, region: Program, operands: Sequence[Value]) -> Limited:
         """Optimized, knowing which of its arguments are constants."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from lowlite.compiler.schedule.chains import Chain
 from lowlite.compiler.schedule.memref import MemRef
 from lowlite.compiler.schedule.specs import Call
 
@@ -38,7 +39,7 @@ class Branch:
     arms: Sequence[Sequence[Step]]
 
 
-Step = Call | Check | Undoable | While | Branch
+Step = Call | Check | Undoable | While | Branch | Chain
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,7 @@ class Schedule:
     outputs: Sequence[MemRef]
     states: Sequence[MemRef]
     scratch_bytes: int
+    thread_bytes: int  # at the end of those: line buffers, which each further thread needs again
 
 
 def steps_in(steps: Sequence[Step]) -> Iterator[Step]:
@@ -61,6 +63,8 @@ def steps_in(steps: Sequence[Step]) -> Iterator[Step]:
                 yield from steps_in([*step.test, *step.body])
             case Branch():
                 yield from steps_in([inner for arm in step.arms for inner in arm])
+            case Chain():
+                yield from step.calls
 
 
 def calls_in(steps: Sequence[Step]) -> Iterator[Call]:
@@ -76,6 +80,9 @@ def buffers_of(step: Step) -> Sequence[MemRef]:
             return [step.condition]
         case Branch():
             return [step.index]
+        case Chain():  # its stages take turns, so it uses all of theirs at once
+            used = (x for call in step.calls for x in call.arguments)
+            return [x for x in used if x.allocation not in step.buffers]
     return []
 
 

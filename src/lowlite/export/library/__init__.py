@@ -13,6 +13,7 @@ import numpy as np
 
 from lowlite import ir
 from lowlite.codegen.build import Options, build, build_team
+from lowlite.codegen.entry import USUAL_THREADS
 from lowlite.compiler.sizes.padder import Padded
 from lowlite.errors import Error
 from lowlite.export.bounds import axes_of
@@ -48,7 +49,7 @@ class LoweredModel:
 
 
 def translate(models: Sequence[LoweredModel], toolchain: Toolchain, exact: bool) -> bytes:
-    contents, builds = _Contents(Options(threads=True, flushes=not exact)), []
+    contents, builds = _Contents(Options(USUAL_THREADS, flushes=not exact)), []
     for cpu in toolchain.cpus:
         share, serve = map(contents.add_code, build_team(cpu))
         compiled = [_Compilation(model, cpu, contents).table() for model in models]
@@ -105,6 +106,7 @@ class _Compilation:
             name=model.name,
             fingerprint=model.fingerprint,
             arena_bytes=self._arena.size,
+            thread_bytes=max(x.thread_bytes for x in self._artifacts),
             scratch=scratch,
             uses_team=any(x.uses_team for x in self._artifacts),
             states=[*map(self._state, model.states)],

@@ -98,6 +98,7 @@ class Model(NamedTuple):
     name: str
     fingerprint: int
     arena_bytes: int
+    thread_bytes: int
     scratch: int
     uses_team: bool
     states: Sequence[State]

@@ -510,10 +510,19 @@ EXPORT void TfLiteInterpreterDelete(Interpreter *interpreter) {
     free(interpreter);
 }
 
+/* More threads than cores would only wait for each other. */
+static int team_size(Options options) {
+    int size = options.threads > 1 ? options.threads : 1;
+    if (size < options.delegate_threads) size = options.delegate_threads;
+    return minimum(size, core_count());
+}
+
 static bool set_up(Interpreter *self, const Build *build) {
     const Model *model = self->model;
     Options options = self->options;
-    if (!(self->memory = allocate(options.reporter, model->arena_bytes + ALIGNMENT))) return false;
+    int threads = model->uses_team ? team_size(options) : 1;
+    size_t bytes = model->arena_bytes + (threads - 1) * model->thread_bytes;
+    if (!(self->memory = allocate(options.reporter, bytes + ALIGNMENT))) return false;
     self->arena = aligned(self->memory, ALIGNMENT);
     self->table[TABLE_SCRATCH] = (uintptr_t)(self->arena + model->scratch);
     EACH(state, model->states)
@@ -531,10 +540,7 @@ static bool set_up(Interpreter *self, const Build *build) {
     }
 
     if (!model->uses_team) return true;
-    /* More threads than cores would only wait for each other. */
-    int size = options.threads > 1 ? options.threads : 1;
-    if (size < options.delegate_threads) size = options.delegate_threads;
-    if (!(self->team = start_team(build, minimum(size, core_count())))) return false;
+    if (!(self->team = start_team(build, threads))) return false;
     self->table[TABLE_TEAM] = (uintptr_t)self->team->fields;
     return true;
 }

@@ -63,7 +63,8 @@ typedef struct { size_t offset, bytes, initial; bool is_zero, is_random; } State
 typedef struct {
     Text name;
     uint64_t fingerprint; /* of its file */
-    size_t arena_bytes, scratch;
+    size_t arena_bytes, thread_bytes; /* the arena has the second for each further thread */
+    size_t scratch;
     bool uses_team;
     LIST(State) states;
     LIST(Graph) graphs; /* the main one first */

@@ -1,0 +1,118 @@
+"""The calls that could be stages of a chain."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from lowlite.compiler.schedule.chains import BAND, Stage
+from lowlite.compiler.schedule.costs import estimated_cycles
+from lowlite.compiler.schedule.fills import FillSpec, fill_by_rows
+from lowlite.compiler.schedule.kernel import Kernel
+from lowlite.compiler.schedule.nests import NESTS, Loop, Nest, ProductNest
+from lowlite.compiler.schedule.rows import Reach, RowAccess, row_access, row_reads, writes_rows
+from lowlite.compiler.schedule.specs import Call, KernelSpec
+from lowlite.compiler.schedule.steps import Step
+from lowlite.compiler.schedule.trips import Count
+from lowlite.compiler.schedule.vectorizing import VectorNest, vector_nests
+from lowlite.ir import ceiling_divide
+from lowlite.machines.description import Machine
+
+
+@dataclass(frozen=True)
+class Link:
+    call: Call
+    on_band: Call
+    rows: int
+    write: RowAccess
+    machine: Machine
+
+    @property
+    def is_border(self) -> bool:
+        return isinstance(self.on_band.spec, FillSpec)
+
+    @cached_property
+    def reads(self) -> list[RowAccess]:
+        inputs = [] if self.is_border else row_reads(self.call.kernel)
+        return [x for x in inputs if x.allocation.array is None]
+
+    @cached_property
+    def cycles(self) -> float:
+        return estimated_cycles(self.call.kernel, self.machine)
+
+    @cached_property
+    def weight_bytes(self) -> int:
+        allocations = (x.allocation for x in self.call.arguments)
+        return sum(x.bytes for x in allocations if x.array is not None)
+
+    @cached_property
+    def divides_weights(self) -> bool:
+        """Whether, outside a chain, each thread reads only a share of them."""
+        nests = self.call.spec.nests if isinstance(self.call.spec, KernelSpec) else ()
+        loops = (x for nest in nests for x in nest.loops)
+        return any(x.is_shared and x.over in ("groups", "panels") for x in loops)
+
+    @cached_property
+    def moves_rows(self) -> bool:
+        """Whether, outside a chain, a thread would work on rows that are another's."""
+        return not self.is_border and (self.divides_weights or not self.call.pieces)
+
+    def stage(self, reach: Reach) -> Stage:
+        return Stage(self.on_band, self.rows, reach, self.write.row_bytes)
+
+
+def link_of(step: Step, machine: Machine) -> Link | None:
+    if not isinstance(step, Call):
+        return None
+    kernel = step.kernel
+    write, *others = (row_access(store.buffer, Reach()) for store in kernel.stores)
+    is_by_rows = all(x.reach and x.row_bytes == write.row_bytes for x in (write, *others))
+    if is_by_rows and (fill := fill_by_rows(kernel, write.row_bytes, machine)):
+        _, (_, lists) = fill
+        whole = write._replace(reach=Reach())
+        return Link(step, Call(*fill, kernel), lists.shape[0], whole, machine)
+    if writes_rows(kernel) and (on_band := _on_band(step, machine)):
+        return Link(step, on_band, kernel.stores[0].value.shape[1], write, machine)
+    return None
+
+
+def _on_band(call: Call, machine: Machine) -> Call | None:
+    """For one thread, and the rows that `BAND` names."""
+    spec, kernel = call.spec, call.kernel
+    if isinstance(spec, FillSpec):
+        return None
+    nests: Sequence[Nest] = spec.nests
+    if kernel.anchor and call.pieces:
+        nests = NESTS[kernel.anchor.primitive](kernel, kernel.anchor, machine, False)
+    elif not kernel.anchor and not _fits_a_row(nests[0], kernel):
+        nests = [*vector_nests(spec.dataflow.thawed()[0], machine, False, splits=(2,))]
+    if not all(_fits_a_row(nest, kernel) for nest in nests):
+        return None
+
+    (rows, end), height, first = BAND, kernel.stores[0].value.shape[1], nests[0]
+    counts = {"rows": Count(rows, height), "last row": Count(end, height)}
+    limits = dict.fromkeys(("lines", "rows", "axis 1"), ("rows", "last row"))
+    if isinstance(first, ProductNest) and first.sweep.lines == 1:  # tiles run on from row to row
+        sweep, width = first.sweep, first.sweep.line // height
+        counts = {
+            "pixels": Count(rows * width, sweep.line),
+            "last pixel": Count(end * width, sweep.line),
+            "tiles": Count(ceiling_divide(rows * width, sweep.rows), sweep.tiles),
+        }
+        limits = {"tiles": ("tiles", "")}
+
+    def limited(nest: Nest) -> Nest:
+        loops = (Loop(x.over, x.trips, False, *limits.get(x.over, ())) for x in nest.loops)
+        return replace(nest, loops=tuple(loops))
+
+    most = tuple((name, n.most) for name, n in counts.items())
+    spec = replace(spec, nests=tuple(map(limited, nests)), counts=most)
+    return Call(spec, call.arguments, kernel, counts=tuple(n.value for n in counts.values()))
+
+
+def _fits_a_row(nest: Nest, kernel: Kernel) -> bool:
+    """Whether one trip does, since a band may have only one."""
+    if isinstance(nest, VectorNest):
+        return nest.split >= 2 and (nest.rows == 1 or nest.across != 1)
+    if isinstance(nest, ProductNest) and kernel.anchor:
+        return bool(nest.sweep.rows <= kernel.anchor.result.shape[2])
+    return True
