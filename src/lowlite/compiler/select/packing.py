@@ -29,7 +29,7 @@ def pack_product(weights: Value, tile: ProductTile) -> Value:
     if tile.steps_per_byte == 1:
         return packed
     even, odd = (ir.slice_axis(packed, 5, start, tile.steps // 2, 2) for start in (0, 1))
-    return (even & 15) + (odd << 4)
+    return (even & 15) + odd * 16  # NumPy has no vector code for shifting bytes left
 
 
 def pack_scales(scales: Value, tile: ProductTile) -> Value:
