@@ -77,6 +77,19 @@ def test_the_copy_of_the_file_has_no_name_and_leaves_memory(path, cache):
     assert 1024 * int(mapping.partition("Rss:")[2].split()[0]) < content.size / 4
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
+def test_llvm_leaves_memory_and_still_compiles_afterwards(path, rng):
+    def resident():
+        mappings = Path("/proc/self/smaps").read_text().split("libllvmlite")[1:]
+        return sum(int(x.partition("Rss:")[2].split()[0]) for x in mappings)
+
+    run = lowlite.compile(path)
+    before = resident()
+    run._session.source.release()
+    assert resident() < before / 4
+    check(run, path, rng, rows=3)
+
+
 @pytest.mark.parametrize("trouble", ["no folder", "full disk"])
 def test_without_a_usable_cache_all_stays_in_memory(path, rng, monkeypatch, trouble):
     import resource

@@ -30,7 +30,7 @@ class IndivisibleError(Exception):
 class Deferred(ABC):
     """Stands for the array of a `constant`. `np.asarray` computes it."""
 
-    def __init__(self, dtype: np.dtype, shape: tuple[int, ...]) -> None:
+    def __init__(self, dtype: np.dtype, shape: tuple[Any, ...]) -> None:
         self.dtype, self.shape, self.size = dtype, shape, math.prod(shape)
         self.nbytes = self.size * dtype.itemsize
         self.steps = 1  # that computing it takes
