@@ -44,13 +44,15 @@ class Frame:
     def loops(self, loops: Sequence[Loop]) -> Iterator[tuple[Any, ...]]:
         """Gives their counters. A shared loop runs this thread's piece of its trips."""
         with ExitStack() as stack:
-            each = (
-                self.builder.loop(
-                    self.count(x.count, x.trips), self._share if x.is_shared else None
-                )
-                for x in loops
-            )
-            yield tuple(map(stack.enter_context, each))
+            yield tuple(stack.enter_context(self._loop(x)) for x in loops)
+
+    @contextmanager
+    def _loop(self, loop: Loop) -> Iterator[Dimension]:
+        b, count = self.builder, self.count(loop.count, loop.trips)
+        with b.loop(count, self._share if loop.is_shared else None) as i:
+            if loop.end:
+                i = b.symbol(b.index(self._counts[loop.end] - count + i), 0, loop.trips - 1)
+            yield i
 
     def count(self, name: str, most: int) -> Dimension:
         """The argument of this name, or else `most`."""

@@ -13,7 +13,7 @@ from lowlite.compiler.schedule.specs import Call
 from lowlite.compiler.schedule.steps import Step, buffers_of, calls_in, steps_in
 from lowlite.machines.description import Machine
 
-MOST_STAGES = 0
+MOST_STAGES = 16
 LEAST_GAIN = 2_000  # cycles, to repay a longer entry
 
 Spans = dict[Allocation, tuple[int, float]]  # the first step to use each, and the last

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
+from lowlite.compiler.schedule.chains import Chain
 from lowlite.compiler.schedule.fills import FillSpec
 from lowlite.compiler.schedule.memref import MemRef
 from lowlite.compiler.schedule.specs import Call, KernelSpec, Spec
@@ -49,6 +50,17 @@ class _Printer:
                     for number, arm in enumerate(step.arms):
                         yield f"if {self._name(step.index)} is {number}:"
                         yield from _indented(self.lines(arm))
+                case Chain():
+                    yield from self._chain(step)
+
+    def _chain(self, chain: Chain) -> Iterator[str]:
+        sharing = ", shared among threads" if chain.pieces else ""
+        yield f"for bands of {chain.height} in {chain.rows} rows{sharing}:"
+        for number, (image, x) in enumerate(reversed([*chain.buffers.items()])):
+            name = self._names[image] = f"lines{number}"
+            yield f"  {name} holds {x.scale * chain.height + x.kept} rows, and keeps {x.kept}"
+        for call in chain.calls:
+            yield from _indented(self._call(call))
 
     def _name(self, x: MemRef) -> str:
         if x.allocation.array is not None:
