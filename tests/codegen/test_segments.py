@@ -60,7 +60,8 @@ def test_sums_at_the_limit_and_weights_of_nine_bits(zero_point):
     """Each row has one stretch of a lane that adds up to about the limit, or far past it."""
     stretches = [[64, 64], [64, 65], [127, 1], [127, 2], [128], [129], [255, 255], [253, 253]]
     stretches += [[127, 0, 0, 0, 1], [127, 0, 0, 0, 2], [127, 127], [8, 8, 0, 0] * 9]
-    weights = np.zeros((2, 16, 1, 1, 512), int)
+    stretches += [[127, 1, 0, 0, -127, -1, 0, 0, n] for n in (1, 2, -1, -2)]
+    weights = np.zeros((2, 16, 1, 1, 640), int)
     for i, stretch in enumerate(stretches):
         weights[:, i, 0, 0, 36 * i : 36 * i + len(stretch)] = [stretch, np.negative(stretch)]
     stored = (weights.reshape(32, 1, 1, -1) + zero_point).clip(0, 255).astype(np.uint8)

@@ -18,37 +18,52 @@ class SegmentTile(RegisterTile):
     def _multiply(self, squares: list[Square], top: Dimension, height: int) -> None:
         tile, b = self.tile, self.frame.builder
         with b.loops([height, tile.layer.runs]) as (down, across):
+            run = top + down, across
             if isinstance(tile, SegmentedTile):
-                self._follow_table(squares, (top + down, across), tile.rows)
+                self._follow_table(squares, run, tile.rows)
                 return
             rows, length = (n // tile.steps_per_byte for n in (tile.steps, NIBBLE_STEPS))
+            zeros = [b.constant(0, np.int16, 2 * tile.lanes)] * self.vectors
             with b.loop(ceiling_divide(rows, length)) as i:
                 count = smaller(rows - i * length, length) if rows % length else length
-                self._add_segment(
-                    squares, (top + down, across), i * length, i * NIBBLE_STEPS, count
-                )
+                self._add_segment(squares, zeros, run, i * length, i * NIBBLE_STEPS, count)
 
     def _follow_table(self, squares: list[Square], run: Position, rows: int) -> None:
         b, table, steps = self.frame.builder, self.weights_at(run, rows, 0), self.tile.steps
-        entry, row = b.variable(b.index(0)), b.variable(b.index(0))
+        entry, row = b.variable(b.index(0)), b.variable(b.index(1))
+        corrections = self._row(run, 0, np.dtype(np.int32))
+        for square in squares:
+            for total, correction in zip(square.totals, corrections, strict=True):
+                total.value += correction
 
         def field(i: int) -> Vector:
             at = b.offset(b.offset(table, entry.value * 2 * ENTRY.itemsize), i * ENTRY.itemsize)
             return b.load(at, ENTRY).convert(INDEX)
 
         with b.loop_while(lambda: field(1) > 0):
-            first, step, count = row.value, field(0), field(1)
-            places = b.symbol(first, 0, rows - 1), b.symbol(step, 0, steps - 1)
-            self._add_segment(squares, run, *places, b.symbol(count, 1, steps))
-            entry.value, row.value = entry.value + 1, first + count
+            first, count = b.symbol(row.value, 1, rows - 2), field(1)
+            offsets = self._row(run, first, np.dtype(np.int16))
+            stretch = b.symbol(field(0), 0, steps - 1), b.symbol(count, 1, steps)
+            self._add_segment(squares, offsets, run, first + 1, *stretch)
+            entry.value, row.value = entry.value + 1, row.value + 1 + count
+
+    def _row(self, run: Position, row: Dimension, dtype: np.dtype) -> list[Vector]:
+        """A row among the weights that holds wider numbers."""
+        b, lanes = self.frame.builder, 4 * self.tile.lanes // dtype.itemsize
+        return [b.load(self.weights_at(run, row, v), dtype, lanes) for v in range(self.vectors)]
 
     def _add_segment(
-        self, squares: list[Square], run: Position, row: Dimension, step: Dimension, rows: Dimension
+        self,
+        squares: list[Square],
+        offsets: list[Vector],
+        run: Position,
+        row: Dimension,
+        step: Dimension,
+        rows: Dimension,
     ) -> None:
         """`rows` rows of weights from `row` on, times the inputs from `step` on."""
         tile, b, isa = self.tile, self.frame.builder, self.frame.isa
-        zero = b.constant(0, np.int16, 2 * tile.lanes)
-        sums = [[b.variable(zero) for _ in square.totals] for square in squares]
+        sums = [[b.variable(offset) for offset in offsets] for _ in squares]
         with b.loop(rows) as i:
             self._prefetch((*run, row + i), [tile.layer.window[0], tile.layer.runs, self._rows])
             for half in range(tile.steps_per_byte):
@@ -58,9 +73,10 @@ class SegmentTile(RegisterTile):
                     inputs = inputs.spread(tile.lanes).bitcast(tile.dot.inputs)
                     for part, weights in zip(running, columns, strict=True):
                         part.value += isa.multiply_pairs(inputs, weights)
+        ones = b.constant(1, np.int16, 2 * tile.lanes)
         for square, running in zip(squares, sums, strict=True):
             for total, part in zip(square.totals, running, strict=True):
-                total.value = isa.dot(WORD_DOT, total.value, part.value, zero + 1)
+                total.value = isa.dot(WORD_DOT, total.value, part.value, ones)
 
     @property
     def _rows(self) -> int:

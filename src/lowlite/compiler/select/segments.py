@@ -1,13 +1,16 @@
 """Byte products that are summed in 16 bits, for a machine whose byte dot has no wider sums.
 
 `vpmaddubsw` adds two products of bytes in each 16-bit lane, and saturates. An input is at most 255,
-so a lane is exact while its positive weights add up to no more than 128, and likewise its negative
-ones. A *segment* is a stretch of steps over which that holds in every lane of a tile. The kernel
-widens its sums after each segment.
+so it is exact unless the two weights add up to more than 128 in size. Such a step is split.
+
+Further steps are added with wrapping. If a lane's positive weights add up to P and its negative
+ones to -N, its sum lies between -255 N and 255 P. Started from 255 N - 2^15, it fits in 16 bits
+while P + N is at most 257. A *segment* is a stretch of steps over which that holds in every lane of
+a tile. The kernel widens its sums after each segment.
 
 A step is twice as deep as a word product's and costs the same, and widening costs about one more.
 So this wins where segments average two steps or more: on four-bit weights, and on most layers with
-one scale for all their weights. With a scale for each channel, few segments have a second step.
+one scale for all their weights. With a scale for each channel, too many steps are split.
 """
 
 from dataclasses import dataclass, replace
@@ -20,8 +23,8 @@ from lowlite.compiler.select.tiles import Layer, ProductTile, layer_cycles, prod
 from lowlite.ir import Node, Value
 from lowlite.machines.description import BYTE_DOT, WORD_DOT, Machine
 
-LIMIT = 2**15 // 255
-NIBBLE_STEPS = LIMIT // (2 * 8)  # in a segment of four-bit weights
+LIMIT, SEGMENT_LIMIT = 2**15 // 255, 2**16 // 255
+NIBBLE_STEPS = LIMIT // (2 * 8)  # in a segment of four-bit weights, which starts from zero
 ENTRY = np.dtype(np.int16)  # of a table of segments
 
 MOST_VECTORS = 3  # any lane can end a segment, so a wider tile has shorter ones
@@ -34,10 +37,11 @@ LARGEST_MEAN, SAMPLES = 20, 1024
 
 @dataclass(frozen=True)
 class SegmentedTile(ProductTile):
-    """Each run of its weights has room for `rows` steps, and then a table of its segments.
+    """Each run of its weights has room for `rows` rows, and then a table of its segments.
 
     An entry is the step of the inputs at which a segment starts, and its length. A zero ends the
-    table. The weights of one segment follow those of the last.
+    table. Each segment has a row of 16-bit offsets to start from, and then its weights. The run's
+    first row holds the 32-bit numbers that cancel all those offsets.
     """
 
     rows: int = 0
@@ -67,8 +71,9 @@ def in_segments(
     starts = _segment_starts(rows, steps)
     if ((steps >= 0).sum() + WIDENING_STEPS * starts.sum()) / len(rows) + 1 > 0.95 * word_steps:
         return None
-    table = _table(starts, steps, rows.shape[2])
-    stored = np.hstack([rows.astype(np.int8), table]).reshape(*packed.shape[:-2], -1, rows.shape[2])
+    rows = _with_offsets(rows, steps, starts, tile.steps)
+    stored = np.hstack([rows, _table(starts, steps, rows.shape[1:])])
+    stored = stored.reshape(*packed.shape[:-2], -1, rows.shape[2])
     return SegmentedTile(**vars(tile), rows=rows.shape[1]), ir.constant(stored)
 
 
@@ -91,10 +96,8 @@ def _with_safe_steps(runs: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
     peaks = _loads(runs).max(0).max(-1)
     # A pair's parts may each be rounded up, and a weight of 128 fits no byte.
     parts = np.where(peaks < LIMIT, 1, ir.ceiling_divide(peaks, LIMIT - 2))
-    if (most := (parts - 1).sum(1).max()) > depth:
+    if (spare := (parts - 1).sum(1).max()) > depth:
         return None
-    # Layers of one shape share their code only if they have the same room.
-    spare = next(n for n in (ir.ceiling_divide(depth, 2), depth) if n >= most)
     rows = np.pad(runs, [(0, 0), (0, spare), (0, 0)])
     steps = np.pad(np.tile(np.arange(depth), (count, 1)), [(0, 0), (0, spare)], constant_values=-1)
     run, step, part = np.nonzero(np.arange(1, parts.max()) < parts[..., None])
@@ -109,19 +112,38 @@ def _with_safe_steps(runs: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
 def _segment_starts(rows: np.ndarray, steps: np.ndarray) -> np.ndarray:
     """Whether each row starts a segment. Each segment goes on for as long as it can."""
     starts = np.diff(steps, prepend=-2) != 1
-    loads = _loads(rows[:, : (steps >= 0).any(0).sum()])
     # As [row, lane, run], each operation runs along the many runs.
-    loads, running = np.hstack([*loads.transpose(0, 2, 3, 1)]), np.int16(0)
-    for load, start in zip(loads, starts.T, strict=False):
-        start |= (running + load).max(0) > LIMIT
+    loads, running = np.add(*_loads(rows)).transpose(1, 2, 0).copy(), np.int16(0)
+    for load, start in zip(loads, starts.T, strict=True):
+        start |= (running + load).max(0) > SEGMENT_LIMIT
         running = running * ~start + load
     return starts & (steps >= 0)
 
 
-def _table(starts: np.ndarray, steps: np.ndarray, width: int) -> np.ndarray:
-    """Each run's entries, as rows of `width` bytes."""
-    count, room = starts.shape
-    table = np.zeros((count, ir.round_up(room + 1, width // (2 * ENTRY.itemsize)), 2), ENTRY)
+def _with_offsets(
+    rows: np.ndarray, steps: np.ndarray, starts: np.ndarray, depth: int
+) -> np.ndarray:
+    """The runs as they are stored, in bytes."""
+    count, length, width = rows.shape
+    (run, row), is_used = np.nonzero(starts), steps >= 0
+    negative = np.add.reduceat(_loads(rows)[1].reshape(count * length, -1), run * length + row)
+    offsets = 255 * negative.astype(np.int32) - 2**15
+    totals = np.add.reduceat(offsets[:, ::2] + offsets[:, 1::2], np.flatnonzero(row == 0))
+
+    places = 1 + np.arange(length) + starts.cumsum(1)
+    # Layers of one shape share their code only if they have the same room.
+    room = ir.round_up(int(places[is_used].max()) + 1, ir.ceiling_divide(depth, 2))
+    stored = np.zeros((count, room, width), np.int8)
+    stored[:, 0] = (-totals).astype(np.int32).view(np.int8)
+    stored[run, places[starts] - 1] = offsets.astype(np.int16).view(np.int8)
+    stored[np.nonzero(is_used)[0], places[is_used]] = rows[is_used]
+    return stored
+
+
+def _table(starts: np.ndarray, steps: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    """Each run's entries, as further rows for stored weights of this shape."""
+    count, (room, width) = len(starts), shape
+    table = np.zeros((count, ir.round_up(room, width // (2 * ENTRY.itemsize)), 2), ENTRY)
     segments = starts.cumsum(1) - 1
     run, row = np.nonzero(starts)
     table[run, segments[run, row], 0] = steps[run, row]
