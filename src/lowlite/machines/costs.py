@@ -10,6 +10,7 @@ class Costs:
     loads_per_cycle: float
     product_latency: float  # of a dot instruction that accumulates
     bytes_per_cycle: float  # from memory
+    second_level_load: float  # for each register that is streamed from the second-level cache
 
     tile_overhead: float  # to enter and leave a register tile
     epilogue: float  # for each accumulator
@@ -34,6 +35,7 @@ TYPICAL_COSTS = Costs(
     loads_per_cycle=2,
     product_latency=4,
     bytes_per_cycle=6,
+    second_level_load=1.25,
     tile_overhead=12,
     epilogue=1.5,
     store=1.5,

@@ -19,8 +19,6 @@ from lowlite.machines.description import (
     Machine,
 )
 
-FEW_PIXELS = 4  # with no more, reading the weights costs more than multiplying by them
-
 
 def choose_dot(node: Node, machine: Machine) -> Dot | None:
     x = node.operands[0]

@@ -11,7 +11,6 @@ from lowlite.compiler.select import gaps, matrices, windows, winograd
 from lowlite.compiler.select.bands import in_bands
 from lowlite.compiler.select.blockwise import tile_scaled_contraction
 from lowlite.compiler.select.formats import (
-    FEW_PIXELS,
     centred_weights,
     choose_dot,
     in_nibbles,
@@ -22,6 +21,7 @@ from lowlite.compiler.select.packing import pack_depthwise, pack_product
 from lowlite.compiler.select.primitives import tiled_depthwise, tiled_product
 from lowlite.compiler.select.segments import in_segments
 from lowlite.compiler.select.tiles import (
+    FEW_PIXELS,
     Layer,
     choose_depthwise_tile,
     choose_pixels_in_lanes,

@@ -11,8 +11,9 @@ from functools import partial
 import numpy as np
 
 from lowlite import ir
-from lowlite.compiler.select.formats import FEW_PIXELS, centred_weights, fits_nibbles, in_nibbles
+from lowlite.compiler.select.formats import centred_weights, fits_nibbles, in_nibbles
 from lowlite.compiler.select.tiles import (
+    FEW_PIXELS,
     Layer,
     ProductTile,
     choose_product_tile,

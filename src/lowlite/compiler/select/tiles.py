@@ -16,6 +16,7 @@ ADDRESS_REGISTERS = 8
 LONGEST_UNROLLING, LONGEST_TRIP = 160, 192
 MOST_HELD_REGISTERS = 4  # of a pixel's inputs: what one load fills
 MOST_DEPTHWISE_PIXELS = 8
+FEW_PIXELS = 4  # with no more, reading the weights costs more than multiplying by them
 REMEMBERED_CHOICES = 4096  # a network repeats its layers' shapes
 
 Tap = tuple[int, int]
@@ -109,6 +110,12 @@ class ProductTile:
         """That share one set of weights."""
         return math.prod(self.layer.shape[:3]) // self.batches
 
+    @property
+    def weight_bytes(self) -> int:
+        """Of one set, in the type that the dot takes."""
+        layer = self.layer
+        return layer.shape[3] * math.prod(layer.window) * layer.depth * self.dot.weights.itemsize
+
     def steps_per_load(self, machine: Machine) -> int:
         """How many steps of a pixel's inputs one register holds."""
         return machine.multiplier_bytes // self.dot.step.itemsize or 1
@@ -190,13 +197,15 @@ def choose_sweep(tile: ProductTile, evenly_spaced: bool, machine: Machine, only:
     latency = costs.product_latency if is_fused or tile.dot == FLOAT_DOT else 1
 
     together, held = tile.dot.pixels, tile.steps_per_load(machine)
+    is_streamed = tile.weight_bytes > machine.first_level_bytes and tile.pixels > FEW_PIXELS
 
     @cache
     def block_cycles(rows: int, vectors: int) -> float:
         products = rows * vectors / costs.products_per_cycle
         loads = (rows / held + vectors * together) / costs.loads_per_cycle
+        waiting = is_streamed * vectors * costs.second_level_load
         # Whichever is not the bottleneck still takes slots in the front end.
-        step = max(products, loads, latency) + 0.15 * min(products, loads) + 0.25
+        step = max(products, loads, waiting, latency) + 0.15 * min(products, loads) + 0.25
         if machine.multiplier_bytes:
             step = _lane_step_cycles(tile, rows, vectors, machine)
         stores = vectors // 4 + (vectors % 4).bit_count()
@@ -264,11 +273,9 @@ def choose_pixels_in_lanes(layer: Layer, dot: Dot, machine: Machine) -> int:
 
 def layer_cycles(tile: ProductTile, machine: Machine) -> float:
     """With the wait for weights that are too many to stay in the core's cache."""
-    layer = tile.layer
-    weights = tile.batches * layer.shape[3] * math.prod(layer.window) * layer.depth
-    excess = max(weights * tile.dot.weights.itemsize - machine.cache_bytes, 0)
+    excess = max(tile.batches * tile.weight_bytes - machine.cache_bytes, 0)
     waiting = excess / machine.costs.bytes_per_cycle
-    return choose_sweep(tile, layer.is_pointwise, machine).cycles + waiting
+    return choose_sweep(tile, tile.layer.is_pointwise, machine).cycles + waiting
 
 
 @dataclass(frozen=True)
