@@ -122,8 +122,8 @@ class Frame:
         b, (start, offsets) = self.builder, self._split(buffer.index(position))
         if isinstance(offsets, Vector):
             first = self.pointer(buffer, start)
-            for i, offset in enumerate(_each_lane(offsets)):
-                b.store(b.offset(first, offset * buffer.dtype.itemsize), value.lane(i))
+            for i, index in enumerate(_each_lane(offsets)):
+                b.store(b.offset(first, index * buffer.dtype.itemsize), value.lane(i))
             return
         value = value.spread(len(offsets))
         for offset, lanes in _lanes_of_runs(tuple(offsets.tolist())):

@@ -66,7 +66,7 @@ class Instance:
 
         # With no declared argument types, ctypes passes what `byref` made without converting it.
         entry = ctypes.CFUNCTYPE(ctypes.c_int32)(code.image.entry)
-        address = ctypes.byref(ctypes.c_char.from_buffer(self.table))
+        address = ctypes.byref(ctypes.c_char.from_buffer(self.table.data))
         self.enter: Callable[[], int] = partial(entry, address)
         if team and artifact.uses_team:
             field = self.table[table.TEAM :][:1]

@@ -41,7 +41,7 @@ def _indices_by_axis(node: Node) -> dict[int, np.ndarray] | None:
         size = node.result.shape[axis]
         if index.shape != (size, *[1] * (first + len(indices) - 1 - axis)):
             return None
-        lists[axis] = np.clip(np.ravel(array_of(index)), 0, x.shape[axis] - 1)
+        lists[axis] = np.clip(np.asarray(array_of(index)).ravel(), 0, x.shape[axis] - 1)
     return lists
 
 

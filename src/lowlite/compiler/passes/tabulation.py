@@ -31,12 +31,13 @@ def tabulate_chains(program: Program, machine: Machine) -> Program:
             return None
         limits = np.iinfo(source.dtype)
         every = np.arange(limits.min, limits.max + 1).astype(source.dtype)
-        table = ir.constant_value(ir.rebuild([node.result], {source: ir.constant(every)})[0])
-        if may_cancel and np.array_equal(np.ravel(table), every):
+        (results,) = ir.rebuild([node.result], {source: ir.constant(every)})
+        table = np.asarray(ir.constant_value(results)).ravel()
+        if may_cancel and np.array_equal(table, every):
             return source
         if not is_slower:
             return None
-        result = ir.lookup(source, np.asarray(table).reshape(-1))
+        result = ir.lookup(source, table)
         chains[result] = source, {result.node}
         return result
 

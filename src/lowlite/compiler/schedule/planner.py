@@ -23,6 +23,7 @@ from lowlite.compiler.schedule.fusion import (
 from lowlite.compiler.schedule.kernel import Kernel, Store
 from lowlite.compiler.schedule.memref import MemRef
 from lowlite.compiler.schedule.specs import Call, Spec, call_for
+from lowlite.compiler.schedule.staging import in_stages
 from lowlite.compiler.schedule.steps import Branch, Check, Schedule, Step, Undoable, While, may_fail
 from lowlite.compiler.schedule.trips import with_extents
 from lowlite.compiler.select.bands import BANDED
@@ -91,6 +92,10 @@ class _Caller:
         if not may_join_a_chain(call, self.machine, self.threads):  # which would change its spec
             self.on_spec(call.spec)
         return call
+
+    def calls(self, steps: Sequence[Step | Kernel], kept: Sequence[MemRef]) -> list[Step]:
+        merged = in_stages(steps, kept, self.machine, self.threads > 1)
+        return [self.call(x) if isinstance(x, Kernel) else x for x in merged]
 
     def copies(
         self, sources: Sequence[MemRef], targets: Sequence[MemRef], label: tuple[str, ...]
@@ -178,7 +183,7 @@ class _Region:
         """With its parameters and its results in these buffers, of which some hold `states`."""
         self.states = states
         self.place_all(inputs, outputs)
-        steps: list[Step] = []
+        steps: list[Step | Kernel] = []
         for node in self.program.nodes:
             if node.primitive == "checked":
                 steps.append(Check(self.buffers[node.operands[1]], failure_message(node)))
@@ -194,8 +199,10 @@ class _Region:
                 steps += self.kernels(node)
             self.done.add(node)
         results = [self.buffers[x] for x in self.results]
-        steps = chained(steps, [*results, *outputs], self.caller.machine, self.caller.threads)
-        return steps + self.copies(self.results, results, outputs, ("outputs",))
+        lengths = [self.buffers[x] for x in self.program.lengths.values()]
+        calls = self.caller.calls(steps, [*inputs, *lengths, *results, *outputs])
+        calls = chained(calls, [*results, *outputs], self.caller.machine, self.caller.threads)
+        return calls + self.copies(self.results, results, outputs, ("outputs",))
 
     def copies(
         self,
@@ -240,7 +247,7 @@ class _Region:
             source.start * source.dtype.itemsize // result.dtype.itemsize,
         )
 
-    def kernels(self, node: Node) -> list[Step]:
+    def kernels(self, node: Node) -> list[Step | Kernel]:
         result, buffer = node.result, self.buffers[node.result]
         parts = [Store(x, part) for x, part in self.parts(node)]
         match node.primitive:
@@ -258,13 +265,14 @@ class _Region:
                 return [*start, *undo, *self.kernel(node, [Store(result, buffer)])]
         return self.kernel(node, parts or [Store(result, buffer)])
 
-    def kernel(self, root: Node, stores: list[Store]) -> list[Step]:
+    def kernel(self, root: Node, stores: list[Store]) -> list[Step | Kernel]:
         """The kernel for those of `stores` that placement has not already seen to."""
         own = self.buffers.pop(root.result)
         stores = [s for s in stores if self.buffers.get(s.value) != s.buffer and s.value.size]
-        steps: list[Step] = [self.caller.call(self.fused(root, stores))] if stores else []
+        kernels = [self.fused(root, stores)] if stores else []
         self.buffers[root.result] = own
-        return steps
+        # The others may yet become stages. These take longest to compile, and can start now.
+        return [self.caller.call(x) if x.anchor else x for x in kernels]
 
     def fused(self, root: Node, stores: list[Store]) -> Kernel:
         """With every node between the stores and the values that have buffers."""

@@ -5,18 +5,18 @@ the first-level cache. A value's rows are its leading axes. Arrays that only tho
 shrink to a few rows on the stack.
 """
 
-import itertools
 import math
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
+from itertools import takewhile
 
 from lowlite import ir
+from lowlite.compiler.schedule.costs import estimated_cycles
 from lowlite.compiler.schedule.kernel import Kernel, Rows, Store
 from lowlite.compiler.schedule.memref import Allocation, MemRef
-from lowlite.compiler.schedule.specs import Call, KernelSpec
+from lowlite.compiler.schedule.specs import SHARED_CYCLES
 from lowlite.compiler.schedule.stage_nests import row_axes
 from lowlite.compiler.schedule.steps import Step, buffers_of, steps_in
-from lowlite.compiler.schedule.vectorizing import VectorNest
 from lowlite.ir import Node, Trait, Value
 from lowlite.machines.description import Machine
 
@@ -25,54 +25,59 @@ FEWEST_SHARED_BANDS = 8  # with fewer, threads do better to divide each stage
 
 
 def in_stages(
-    steps: Sequence[Step], kept: Sequence[MemRef], call: Callable[[Kernel], Call], machine: Machine
-) -> list[Step]:
-    """The same work. The `kept` buffers are used outside these steps."""
-    if not machine.has_partial_vectors:
-        return list(steps)
+    steps: Sequence[Step | Kernel], kept: Sequence[MemRef], machine: Machine, threads: bool
+) -> Iterator[Step | Kernel]:
+    """The same work, with some kernels merged. The `kept` buffers are used outside these steps."""
     uses = _uses(steps) + Counter(x.allocation for x in kept)
-    result: list[Step] = []
     done = 0
     while done < len(steps):
-        calls = list(_plain_calls(steps[done : done + MOST_STAGES]))
-        rows = _rows_of(calls[0]) if len(calls) > 1 else 0
+        kernels = list(_candidates(steps[done : done + MOST_STAGES]))
+        rows = _rows_of(kernels[0], machine) if kernels[1:] and machine.has_partial_vectors else 0
         group = _Group(rows, machine)
-        stages = list(itertools.takewhile(group.admits, calls)) if rows else []
-        is_merged = len(stages) > 1 and (group.is_divisible or not any(x.pieces for x in stages))
-        result.append(call(group.merged(stages, uses)) if is_merged else steps[done])
+        stages = list(takewhile(group.admits, kernels)) if rows else []
+        is_shared = threads and any(estimated_cycles(x, machine) >= SHARED_CYCLES for x in stages)
+        is_merged = len(stages) > 1 and (group.is_divisible or not is_shared)
+        yield group.merged(stages, uses) if is_merged else steps[done]
         done += len(stages) if is_merged else 1
-    return result
 
 
-def _uses(steps: Sequence[Step]) -> Counter[Allocation]:
-    return Counter(x.allocation for step in steps_in(steps) for x in buffers_of(step))
-
-
-def _plain_calls(steps: Sequence[Step]) -> Iterator[Call]:
-    """The first of them, as long as they have no tile and no run-time size."""
+def _uses(steps: Sequence[Step | Kernel]) -> Counter[Allocation]:
+    buffers: list[MemRef] = []
     for step in steps:
-        if not isinstance(step, Call) or not isinstance(step.spec, KernelSpec):
+        if isinstance(step, Kernel):
+            buffers += [*step.inputs.values(), *step.lengths.values()]
+            buffers += [store.buffer for store in step.stores]
+        else:
+            buffers += [x for inner in steps_in([step]) for x in buffers_of(inner)]
+    return Counter(x.allocation for x in buffers)
+
+
+def _candidates(steps: Sequence[Step | Kernel]) -> Iterator[Kernel]:
+    """The first few, up to one that has loops of its own or only fills a border."""
+    for step in steps:
+        if not isinstance(step, Kernel) or step.anchor or not step.is_divisible:
             return
-        if step.kernel.anchor or step.kernel.needed or step.kernel.inner:
-            return
-        if not step.kernel.is_divisible:
+        if all(
+            x.value not in step.inputs and x.value.node.primitive == "broadcast"
+            for x in step.stores
+        ):
             return
         yield step
 
 
-def _rows_of(call: Call) -> int:
+def _rows_of(kernel: Kernel, machine: Machine) -> int:
     """How many rows a first stage has, or 0. It reduces each, or writes a part of each."""
-    assert isinstance(call.spec, KernelSpec)
-    store, nest = call.kernel.stores[0], call.spec.nests[0]
-    assert isinstance(nest, VectorNest)
-    reduction = next((node for node in call.kernel.nodes if node.primitive == "reduce"), None)
+    store = kernel.stores[0]
+    reduction = next((node for node in kernel.nodes if node.primitive == "reduce"), None)
     if not reduction:
         return 0 if store.buffer.is_dense else next(n for n in store.value.shape if n > 1)
     (x,) = reduction.operands
     first = min((axis for axis in reduction["axes"] if x.shape[axis] > 1), default=0)
     rows = math.prod(x.shape[:first])
-    has_lanes_across_rows = math.prod(nest.shape[: nest.split]) < rows
-    return 0 if has_lanes_across_rows or x.node.primitive == "windows" else rows
+    # Short or scattered rows do better with a row in each lane.
+    orders = (node["order"] for node in kernel.nodes if node.primitive == "transpose")
+    is_scattered = x.node.primitive == "windows" or any(order[-1] < max(order) for order in orders)
+    return 0 if rows > 1 and (is_scattered or x.size < 2 * machine.lanes * rows) else rows
 
 
 class _Group:
@@ -81,13 +86,14 @@ class _Group:
         self._written: dict[Allocation, int] = {}  # the bytes from each row to the next
         self._read: dict[Allocation, int] = {}  # the bytes for each row
 
-    def admits(self, call: Call) -> bool:
+    def admits(self, kernel: Kernel) -> bool:
         """If the next kernel can be a stage, it becomes one."""
-        kernel = call.kernel
         read = {x.allocation: x for x in kernel.inputs.values() if x.allocation.array is None}
         targets = {store.buffer.allocation for store in kernel.stores}
         is_related = not self._written or not (read.keys() | targets).isdisjoint(self._touched)
         if not is_related or not targets.isdisjoint(self._read | read):
+            return False
+        if not self._has_whole_rows(kernel):
             return False
         written = dict(self._written)
         for store in kernel.stores:
@@ -129,6 +135,18 @@ class _Group:
                 derived.add(node.result)
         return True
 
+    def _has_whole_rows(self, kernel: Kernel) -> bool:
+        """Whether a run decides nothing but the count of rows, and has done so by now."""
+        extents = [(store.value.shape, kernel.extent(store.value)) for store in kernel.stores]
+        extents += [(node.operands[0].shape, extent) for node, extent in kernel.inner.items()]
+        for shape, extent in extents:
+            cut = [axis for axis, size in enumerate(shape) if extent[axis] != size]
+            if cut and (
+                len(cut) > 1 or math.prod(shape[: cut[0]]) > 1 or self._rows % shape[cut[0]]
+            ):
+                return False
+        return all(x.allocation not in self._written for x in kernel.lengths.values())
+
     def _is_regular(self, kernel: Kernel) -> bool:
         """Rows of several axes are found by division, which cancels only in dense memory."""
         if all(self._rows in store.value.shape for store in kernel.stores):
@@ -147,19 +165,24 @@ class _Group:
     def is_divisible(self) -> bool:
         return self._rows >= FEWEST_SHARED_BANDS * self._height
 
-    def merged(self, stages: Sequence[Call], uses: Counter[Allocation]) -> Kernel:
-        kernels = [stage.kernel for stage in stages]
+    def merged(self, kernels: Sequence[Kernel], uses: Counter[Allocation]) -> Kernel:
         inputs = {x: buffer for kernel in kernels for x, buffer in kernel.inputs.items()}
-        # Later stages load a value, so the stage that computes it gets a node of its own.
-        stores = [
-            x if x.value in kernel.inputs else Store(x.value.node.replace().result, x.buffer)
-            for kernel in kernels
-            for x in kernel.stores
-        ]
+        stores, needed = [], {}
+        for kernel in kernels:
+            for store in kernel.stores:
+                # Later stages load the value, so the stage that computes it gets its own node.
+                x = (
+                    store.value
+                    if store.value in kernel.inputs
+                    else store.value.node.replace().result
+                )
+                stores.append(Store(x, store.buffer))
+                needed[x] = kernel.extent(store.value)
+        lengths = {name: x for kernel in kernels for name, x in kernel.lengths.items()}
         nodes = ir.schedule([store.value for store in stores], inputs)
         sources = dict.fromkeys(source for kernel in kernels for source in kernel.sources)
-        rows = Rows(self._rows, self._height, dict(self._private(_uses(stages), uses)))
-        return Kernel(stores, inputs, nodes, tuple(sources), rows=rows)
+        rows = Rows(self._rows, self._height, dict(self._private(_uses(kernels), uses)))
+        return Kernel(stores, inputs, nodes, tuple(sources), needed, lengths=lengths, rows=rows)
 
     def _private(
         self, inside: Counter[Allocation], everywhere: Counter[Allocation]

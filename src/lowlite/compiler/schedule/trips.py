@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import reduce
 from typing import NamedTuple
 
 from lowlite.compiler.schedule.kernel import Kernel, Store
@@ -17,9 +18,10 @@ from lowlite.compiler.schedule.nests import (
     loops,
     patches_of,
 )
+from lowlite.compiler.schedule.stage_nests import StagedNest, row_axes
 from lowlite.compiler.schedule.vectorizing import VectorNest
 from lowlite.compiler.sizes.extents import operand_corners, patches_under, prefix
-from lowlite.ir import Dimension, Node, Shape, Value, ceiling_divide
+from lowlite.ir import Dimension, Node, Shape, Value, ceiling_divide, larger
 from lowlite.ir.dimensions import Symbol, symbols_in
 
 USUAL_FILL = 8  # an open loop is expected to make one in so many of the trips that it may
@@ -70,6 +72,8 @@ def opened(kernel: Kernel, nests: tuple[Nest, ...]) -> tuple[tuple[Nest, ...], C
     for number, nest in enumerate(nests):
         if kernel.anchor:
             trips = _around_anchor(kernel, kernel.anchor, nest)
+        elif isinstance(nest, StagedNest):
+            trips = _over_bands(kernel, nest)
         else:
             trips = _over_vectors(kernel, kernel.stores[number], nest)
         each = []
@@ -87,7 +91,7 @@ def _shared_anew(nested: list[Loop], nest: Nest) -> tuple[Loop, ...]:
     if not any(loop.is_shared and loop.count for loop in nested):
         return tuple(nested)
     # Any other nest ends in a loop over channels, which is part of its tile.
-    is_all_outer = isinstance(nest, VectorNest | AttentionNest | FusedPatchNest)
+    is_all_outer = isinstance(nest, VectorNest | StagedNest | AttentionNest | FusedPatchNest)
     candidates = nested if is_all_outer else nested[:-1]
     expected = {x.over: max(x.trips // USUAL_FILL, 2) if x.count else x.trips for x in candidates}
     shared = {loop.over for loop in loops(expected, is_shared=True) if loop.is_shared}
@@ -100,6 +104,15 @@ def _over_vectors(kernel: Kernel, store: Store, nest: Nest) -> dict[str, Dimensi
     outer = [ceiling_divide(n, nest.rows) if i == nest.across else n for i, n in enumerate(corner)]
     vectors = ceiling_divide(prefix(corner[split:], nest.shape[split:]), nest.lanes)
     return axes(outer[:split]) | {"vectors": vectors}
+
+
+def _over_bands(kernel: Kernel, nest: StagedNest) -> dict[str, Dimension]:
+    def rows(x: Value) -> Dimension:
+        leading = slice(row_axes(x.shape, nest.rows))
+        return prefix(kernel.extent(x)[leading], x.shape[leading])
+
+    most = reduce(larger, (rows(store.value) for store in kernel.stores))
+    return {"bands": ceiling_divide(most, nest.height)}
 
 
 def _around_anchor(kernel: Kernel, node: Node, nest: Nest) -> dict[str, Dimension]:
