@@ -8,6 +8,7 @@ import pytest
 from machines import Native, traced
 
 from lowlite import ir
+from lowlite.compiler.passes.gelu import fuse_gelus
 
 UNARY = {
     "exp": np.exp,
@@ -66,6 +67,22 @@ def test_functions_of_one_number(name, dtype, rng):
     x = np.concatenate([anywhere(rng, dtype, 30_000), usual.ravel(), near_zeros, edges(dtype)])
     least = np.finfo(dtype).tiny
     assert_within(4, lambda x: ir.elementwise(name, x), UNARY[name], x, least=least)
+
+
+@pytest.mark.parametrize("instruction_set", ["portable", "avx2", "avx512"])
+def test_gelu_is_as_close_as_by_way_of_erf(instruction_set, rng):
+    usual = np.linspace(-7, 7, 200_001, dtype=np.float32)
+    x = np.concatenate([anywhere(rng, np.float32, 30_000), usual, edges(np.float32)])
+    program = traced(lambda x: 0.5 * x * (1 - ir.erf(x * -math.sqrt(0.5))), x)
+    compiled = Native(fuse_gelus(program), instruction_set)
+    assert [node.primitive for node in compiled.kernels[0].nodes] == ["gelu"]
+    (got,) = compiled(x)
+    with np.errstate(all="ignore"):
+        wide = x.astype(np.float64)
+        want = wide / 2 * np.vectorize(math.erfc)(-wide * math.sqrt(0.5))
+        is_close = abs(got - want) <= 4 * np.spacing(abs(x) / 2).astype(np.float64)
+    assert (is_close | (got == want) | (np.isnan(got) & np.isnan(want))).all()
+    assert not got[(x < -6) & (x > -np.inf)].any()
 
 
 @pytest.fixture

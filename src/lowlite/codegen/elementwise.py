@@ -128,6 +128,7 @@ FUNCTIONS: dict[str, Callable[..., Vector]] = {
     "round": rounding.nearest,
     "sqrt": lambda x: x.intrinsic("sqrt"),
     **{name: _by_width(name) for name in ("exp", "log", "tanh", "erf", "logistic")},
+    "gelu": float32.gelu,
     "sin": trigonometry.sin,
     "cos": trigonometry.cos,
     "atan2": trigonometry.atan2,

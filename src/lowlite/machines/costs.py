@@ -48,7 +48,7 @@ TYPICAL_COSTS = Costs(
         "lookup": 8,
         "divide": 4,
         "sqrt": 6,
-        **dict.fromkeys(["exp", "log", "tanh", "erf", "logistic", "sin", "cos"], 10),
+        **dict.fromkeys(["exp", "log", "tanh", "erf", "gelu", "logistic", "sin", "cos"], 10),
         "winograd_inputs": 3,
         "winograd_outputs": 8,
     },

@@ -16,7 +16,7 @@ from lowlite.ir.indexing import Position, reshaped_position
 
 # Each is a chain of a dozen or more dependent instructions. A core cannot look far enough ahead to
 # overlap several such chains by itself, so the code interleaves them.
-LONG_FUNCTIONS = ("exp", "log", "tanh", "erf", "logistic")
+LONG_FUNCTIONS = ("exp", "log", "tanh", "erf", "logistic", "gelu")
 INTERLEAVED = 4  # registers
 
 

@@ -1,4 +1,4 @@
-"""float32 exp, log, tanh, erf and the logistic function, from vector arithmetic alone.
+"""float32 exp, log, tanh, erf, GELU and the logistic function, from vector arithmetic alone.
 
 Each is within 4 units in the last place of the true value, and treats infinities and NaN as the
 C library does. Results too small to be normal numbers (under 1.2e-38) may be zero.
@@ -34,6 +34,9 @@ TANH_ABOVE = (1, -0.0336132646, 4.20984841e-4, -1.90687695e-6)
 TANH_BELOW = (1, 0.299720705, 0.0336593576, 1.82046008e-3, 5.20191352e-5, 8.46262992e-7)
 ERF_ABOVE = (0.785398185, -0.271875501, 0.038942121, -2.87065934e-3, 1.08300294e-4, -1.66326834e-6)
 ERF_BELOW = (1, 0.260413229, 0.0741880313, 0.0109101878, 1.14396669e-3, 1.09924826e-4)
+# log2 Q(x) up to x = 6, fitted for the least absolute error in Q.
+LOG2_TAIL = (-1, -1.15110884, -0.459164323, -0.0526666089, 7.36312813e-3, -4.06982371e-4)
+LOG2_TAIL += (-5.76963126e-5, 8.8583169e-6)
 
 
 def _split_exponential(x: Vector) -> tuple[Vector, Vector]:
@@ -86,6 +89,19 @@ def tanh(x: Vector) -> Vector:
 
 def erf(x: Vector) -> Vector:
     return _saturating(x, 4, ERF_ABOVE, ERF_BELOW)
+
+
+def gelu(x: Vector) -> Vector:
+    """x / 2 + |x| * (1 / 2 - Q(|x|)), where the normal distribution's tail Q is a power of two.
+
+    The error is within 4 units in the last place of x / 2, as it would be by way of erf.
+    """
+    bias = ROUNDING_BIAS + (ONE_BITS >> MANTISSA_BITS)
+    exponent = polynomial(abs(x).minimum(6), LOG2_TAIL)
+    biased = exponent + bias
+    fraction = polynomial(exponent - (biased - bias), (1, *EXP2M1))
+    power = (biased.bitcast(np.int32) << MANTISSA_BITS).bitcast(np.float32)
+    return abs(x).multiply_add((-power).multiply_add(fraction, 0.5), x * 0.5)
 
 
 def log(x: Vector) -> Vector:

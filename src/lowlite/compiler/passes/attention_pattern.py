@@ -13,6 +13,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from lowlite import ir
+from lowlite.compiler.passes.matching import number_of, operands_of
 from lowlite.compiler.passes.simplify import array_of
 from lowlite.compiler.passes.views import REORDERINGS, view_of
 from lowlite.ir import Node, Program, Trait, Value
@@ -91,11 +92,6 @@ def _is_float_product(node: Node) -> bool:
     return node.primitive == "contract" and node["dtype"] == np.float32
 
 
-def _operands(x: Value, primitive: str) -> tuple[Value, ...]:
-    """Empty, unless that primitive computes `x`."""
-    return x.node.operands if x.node.primitive == primitive else ()
-
-
 def keeps_rows(node: Node) -> bool:
     is_view = node.primitive in ("reshape", "live_prefix")
     return is_view and node.operands[0].shape[-1:] == node.result.shape[-1:]
@@ -103,8 +99,8 @@ def keeps_rows(node: Node) -> bool:
 
 def _unwrapped(x: Value) -> Value:
     """Beneath reshapes, and beneath the mask with which the padder hides an open row's end."""
-    if tail := _operands(x, "neutral_tail"):
-        match _operands(tail[0], "select"):
+    if tail := operands_of(x, "neutral_tail"):
+        match operands_of(tail[0], "select"):
             case _, live, _:
                 x = live
     while keeps_rows(x.node):
@@ -132,36 +128,32 @@ class Softmax:
 
 def _as_softmax(y: Value) -> Softmax | None:
     """If y = p / sum(p) along each row, where p = exp(beta * (x - max(x)))."""
-    match _operands(y, "divide") or _operands(y, "multiply"):
+    match operands_of(y, "divide") or operands_of(y, "multiply"):
         case powers, total if y.node.primitive == "divide":
             pass
-        case powers, inverse if (parts := _operands(inverse, "divide")) and _number(parts[0]) == 1:
+        case powers, inverse if (parts := operands_of(inverse, "divide")) and number_of(
+            parts[0]
+        ) == 1:
             total = parts[1]
         case _:
             return None
     if powers.node.primitive != "exp" or not (summed := _reduced_rows(total, "add", powers)):
         return None
     (shifted,), beta = powers.node.operands, 1.0
-    if scaled := _operands(shifted, "multiply"):
-        shifted, beta = scaled[0], _number(scaled[1])
-    match _operands(shifted, "subtract"):
+    if scaled := operands_of(shifted, "multiply"):
+        shifted, beta = scaled[0], number_of(scaled[1])
+    match operands_of(shifted, "subtract"):
         case x, largest if 0 < beta < math.inf and (rows := _reduced_rows(largest, "maximum", x)):
-            operand, length = _operands(rows, "neutral_tail") or (rows, None)
+            operand, length = operands_of(rows, "neutral_tail") or (rows, None)
             return Softmax(operand, beta, length) if length is _length(summed) else None
     return None
 
 
-def _number(x: Value) -> float:
-    """NaN, unless `x` is a known scalar."""
-    array = array_of(x)
-    return array.item() if array is not None and not array.ndim else math.nan
-
-
 def _reduced_rows(column: Value, combiner: str, x: Value) -> Value | None:
     """If `column` combines each row of `x`: those rows, as the reduction reads them."""
-    (column,) = _operands(column, "broadcast") or (column,)
-    (flat,) = _operands(column, "reshape") or (column,)
-    if column.shape != (*x.shape[:-1], 1) or not (operands := _operands(flat, "reduce")):
+    (column,) = operands_of(column, "broadcast") or (column,)
+    (flat,) = operands_of(column, "reshape") or (column,)
+    if column.shape != (*x.shape[:-1], 1) or not (operands := operands_of(flat, "reduce")):
         return None
     (rows,) = operands
     is_along_rows = flat.node["axes"][-1] == rows.rank - 1 and rows.shape == x.shape

@@ -16,7 +16,7 @@ from lowlite.machines.description import Machine
 REDUCTION_REGISTERS = 4  # of independent totals, enough to hide the latency of an addition
 # For each register. Anything else takes one.
 INSTRUCTIONS = {"rescale": 6, "table_lookup": 12, "sin": 100, "cos": 100, "power": 100, "atan2": 30}
-INSTRUCTIONS |= dict.fromkeys(["exp", "log", "tanh", "erf", "logistic"], 20)
+INSTRUCTIONS |= dict.fromkeys(["exp", "log", "tanh", "erf", "logistic", "gelu"], 20)
 LONE_LANE = 5  # to extract its index, form an address, and move it
 
 
