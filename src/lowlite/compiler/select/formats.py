@@ -110,6 +110,6 @@ def fits_nibbles(node: Node) -> bool:
     return low >= -8 and high <= 7 and x.dtype.itemsize == 1 and depth <= 2**16
 
 
-def in_nibbles(tile: ProductTile, node: Node) -> ProductTile:
-    """With two weights to a byte, where they fit."""
-    return replace(tile, steps_per_byte=2) if fits_nibbles(node) and tile.steps % 2 == 0 else tile
+def in_nibbles(tile: ProductTile) -> ProductTile:
+    """With two weights to a byte, if its steps pair up."""
+    return replace(tile, steps_per_byte=2) if tile.steps % 2 == 0 else tile

@@ -13,6 +13,7 @@ from lowlite.compiler.select.blockwise import tile_scaled_contraction
 from lowlite.compiler.select.formats import (
     centred_weights,
     choose_dot,
+    fits_nibbles,
     in_nibbles,
     with_input_sums,
 )
@@ -138,8 +139,8 @@ def _tiled(node: Node, dot: Dot, machine: Machine) -> Value:
         total = tiled_product(encode(padded, node["zero_points"][0], dot), packed, tile=narrow)
     else:
         tile = choose_product_tile(layer, dot, 1, machine)
-        if has_few_pixels and weights.size > machine.first_level_bytes:
-            tile = in_nibbles(tile, node)
+        if has_few_pixels and weights.size > machine.first_level_bytes and fits_nibbles(node):
+            tile = in_nibbles(tile)
         total = tiled_product(x, pack_product(weights, tile), tile=tile)
     return _corrected(total, node, dot, weights, [1, 2, 3])
 

@@ -6,7 +6,7 @@ the prefill and the decoding of a language model, read the same packed copy.
 
 import math
 from dataclasses import replace
-from functools import partial
+from functools import lru_cache, partial
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from lowlite import ir
 from lowlite.compiler.select.formats import centred_weights, fits_nibbles, in_nibbles
 from lowlite.compiler.select.tiles import (
     FEW_PIXELS,
+    REMEMBERED_CHOICES,
     Layer,
     ProductTile,
     choose_product_tile,
@@ -40,26 +41,34 @@ def choose_layout(
         weights = centred_weights(node, dot, stays_narrow=rows <= FEW_PIXELS)
         return choose_product_tile(layer, dot, batches, machine), weights
     weights = centred_weights(node, dot, stays_narrow=True)
-    cycles = partial(_cycles, weights=weights, machine=machine)
-    # A strip is as wide as the best tile for many rows. With fewer, a tile takes several strips.
+    return _shared_tile(layer, dot, weights.dtype, fits_nibbles(node), machine), weights
+
+
+@lru_cache(REMEMBERED_CHOICES)
+def _shared_tile(
+    layer: Layer, dot: Dot, stored: np.dtype, are_nibbles: bool, machine: Machine
+) -> ProductTile:
+    """A strip is as wide as the best tile for many rows. With fewer, a tile takes several."""
+    batches, _, rows, _ = layer.shape
+    cycles = partial(_cycles, stored=stored, machine=machine)
     tiles = product_tiles(_with_rows(layer, MANY_ROWS), dot, batches, machine)
-    tiles = [in_nibbles(tile, node) for tile in tiles]
+    tiles = [*map(in_nibbles, tiles)] if are_nibbles else tiles
     strip = min(tiles[1:] or tiles, key=cycles)  # one register would need a load for each product
     layer = _with_rows(layer, max(rows, strip.dot.pixels))
     wider = enumerate(tiles[strip.vectors - 1 :: strip.vectors], start=1)
-    return min((replace(tile, layer=layer, strips=n) for n, tile in wider), key=cycles), weights
+    return min((replace(tile, layer=layer, strips=n) for n, tile in wider), key=cycles)
 
 
 def _with_rows(layer: Layer, rows: int) -> Layer:
     return replace(layer, shape=ir.with_entry(layer.shape, 2, rows))
 
 
-def _cycles(tile: ProductTile, weights: Value, machine: Machine) -> float:
+def _cycles(tile: ProductTile, stored: np.dtype, machine: Machine) -> float:
     """With what each tile spends on a register of weights, which favours the taller tiles."""
     sweep, layer = choose_sweep(tile, True, machine), tile.layer
     registers = ir.ceiling_divide(layer.outputs, tile.lanes) * layer.window[0] * tile.steps
     # It widens bytes, and shifts or masks nibbles. Beside two-step products, these count half.
-    unpacking = (weights.dtype != tile.dot.weights) + (tile.steps_per_byte > 1)
+    unpacking = (stored != tile.dot.weights) + (tile.steps_per_byte > 1)
     each = unpacking / (1 if tile.dot in machine.fused_dots else 2)
     products = sweep.tiles * registers * tile.dot.pixels * each
     return sweep.cycles + products / machine.costs.products_per_cycle

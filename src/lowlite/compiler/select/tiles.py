@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass, replace
 from functools import cache, lru_cache
+from itertools import takewhile
 from typing import Literal
 
 import numpy as np
@@ -12,6 +13,7 @@ from lowlite.ir.dimensions import round_up
 from lowlite.machines.description import BYTE_DOT, FLOAT_DOT, LONG_DOT, Dot, Machine, in_pairs
 
 ADDRESS_REGISTERS = 8
+MOST_ROWS = 14  # of a tile
 # Products in a depthwise tile, and in a trip of another's loop. More only cost compile time.
 LONGEST_UNROLLING, LONGEST_TRIP = 160, 192
 MOST_HELD_REGISTERS = 4  # of a pixel's inputs: what one load fills
@@ -212,23 +214,23 @@ def choose_sweep(tile: ProductTile, evenly_spaced: bool, machine: Machine, only:
         epilogue = rows * (vectors * costs.epilogue + stores * costs.store)
         return steps * step + epilogue + costs.tile_overhead
 
-    @cache
     def fits(rows: int) -> bool:
-        return rows % together == 0 and tile.registers(rows, machine) <= machine.registers
+        return tile.registers(rows, machine) <= machine.registers
 
-    sweeps = []
-    for line in [only] if only else dict.fromkeys([tile.pixels, layer.shape[2]]):
+    pixels, sweeps = tile.pixels, []
+    heights = [*takewhile(fits, range(together, MOST_ROWS + 1, together))]
+    for line in [only] if only else dict.fromkeys([pixels, layer.shape[2]]):
         is_scattered = line != layer.shape[2] and not evenly_spaced
-        for rows in filter(
-            fits, range(1, min(line, ADDRESS_REGISTERS if is_scattered else 14) + 1)
-        ):
+        for rows in heights:
+            if rows > line or (is_scattered and rows > ADDRESS_REGISTERS):
+                break
             cycles = whole * block_cycles(rows, tile.vectors) + is_scattered * rows * costs.address
             cycles += block_cycles(rows, rest) if rest else 0
             if machine.multiplier_bytes and is_scattered:  # each run moves every pixel's pointer
                 runs = (whole + bool(rest)) * layer.window[0] * layer.runs
                 cycles += runs * rows / costs.products_per_cycle
-            count = tile.pixels // line * ceiling_divide(line, rows)
-            sweeps.append(Sweep(rows, line, tile.pixels // line, count, count * cycles))
+            count = pixels // line * ceiling_divide(line, rows)
+            sweeps.append(Sweep(rows, line, pixels // line, count, count * cycles))
     return min(sweeps, key=lambda sweep: sweep.cycles)
 
 
