@@ -19,7 +19,7 @@ from lowlite.machines.description import Machine
 
 ROW_SHARE, WEIGHT_SHARE = 1 / 2, 1 / 4  # of the second-level cache, that a band may use
 CALL_CYCLES = 100  # to start a kernel on a band, with the part of a tile that it does twice
-SLID_BYTES_PER_CYCLE = 16
+NEAR_BYTES_PER_CYCLE = 16  # to slide rows, or to read weights again from the last-level cache
 # Traffic between cores. These lie between the figures for cores that share a cache, and the
 # several times worse ones for cores that do not.
 MEETING_CYCLES = 5_000  # to wait for each other, and fetch the rows at the edges of their parts
@@ -110,11 +110,11 @@ class Draft:
         links, threads, machine = self.links, self.threads, self.machine
         bands = int(ceiling_divide(self._span, self.height))
         cycles = self._longest_part() + bands * len(links) * CALL_CYCLES
-        cycles += (bands - 1) * self._kept_bytes / SLID_BYTES_PER_CYCLE
         # Each thread reads all the weights, and again for each band unless the cache holds them.
         weights, speed = sum(x.weight_bytes for x in links), machine.costs.bytes_per_cycle
         if weights > WEIGHT_SHARE * machine.cache_bytes:
-            cycles += (bands - 1) * weights / speed
+            cycles += (bands - 1) * weights / NEAR_BYTES_PER_CYCLE
+        cycles += (bands - 1) * self._kept_bytes / NEAR_BYTES_PER_CYCLE
         waits = (x.weight_bytes / speed - x.cycles / threads for x in links if x.divides_weights)
         return cycles + sum(max(wait, 0) for wait in waits) + MEETING_CYCLES * (threads > 1)
 

@@ -113,6 +113,9 @@ def _fits_a_row(nest: Nest, kernel: Kernel) -> bool:
     """Whether one trip does, since a band may have only one."""
     if isinstance(nest, VectorNest):
         return nest.split >= 2 and (nest.rows == 1 or nest.across != 1)
-    if isinstance(nest, ProductNest) and kernel.anchor:
-        return bool(nest.sweep.rows <= kernel.anchor.result.shape[2])
-    return True
+    if not kernel.anchor:
+        return False
+    _, height, width, _ = kernel.anchor.result.shape
+    if isinstance(nest, ProductNest):
+        return bool(nest.sweep.rows <= width)
+    return Loop("rows", height) in nest.loops

@@ -12,7 +12,7 @@ from lowlite.compiler.schedule.dataflow import Dataflow, frozen
 from lowlite.compiler.schedule.fills import FillSpec, as_fill
 from lowlite.compiler.schedule.kernel import Kernel
 from lowlite.compiler.schedule.memref import MemRef
-from lowlite.compiler.schedule.nests import NESTS, Nest
+from lowlite.compiler.schedule.nests import NESTS, Nest, ProductNest
 from lowlite.compiler.schedule.stage_nests import staged_nest
 from lowlite.compiler.schedule.trips import Counts, opened
 from lowlite.compiler.schedule.vectorizing import vector_nests
@@ -23,6 +23,7 @@ from lowlite.machines.description import Machine
 SHARED_CYCLES = 8_000
 # Each thread's share comes in pieces, so that one which is late or slow can be helped out.
 PIECE_CYCLES, MOST_PIECES = 100_000, 4
+PIECE_PIXELS = 256  # of all threads together, to repay another pass over large weights
 # A longer epilogue is emitted once, in a loop over the tile's pixels. Parking the accumulators on
 # the stack then costs little beside it, frees registers for its constants, and saves compile time.
 LONGEST_UNROLLED = 5  # for each register, in the time of that many dot instructions
@@ -84,8 +85,20 @@ def call_for(kernel: Kernel, machine: Machine, threads: bool) -> Call:
         most = tuple((name, n.most) for name, n in counts.items())
         spec = replace(spec, nests=open_nests, counts=most)
     # By the spec, which decides the code's parameters: a kernel may have no loop to divide.
-    pieces = min(ceiling_divide(cycles, PIECE_CYCLES), MOST_PIECES) if spec.is_shared else 0
+    most_pieces = _most_pieces(kernel, spec.nests[0], machine) if spec.is_shared else 0
+    pieces = min(ceiling_divide(cycles, PIECE_CYCLES), most_pieces)
     return Call(spec, arguments, kernel, pieces, tuple(n.value for n in counts.values()))
+
+
+def _most_pieces(kernel: Kernel, nest: Nest, machine: Machine) -> int:
+    """Fewer for a product whose every piece reads more weights than the cache holds."""
+    divides_pixels = any(x.is_shared and x.over in ("lines", "tiles") for x in nest.loops)
+    if not (kernel.anchor and isinstance(nest, ProductNest) and divides_pixels):
+        return MOST_PIECES
+    weights, pixels = kernel.anchor.operands[1], kernel.anchor["tile"].pixels
+    if weights.size * weights.dtype.itemsize <= machine.cache_bytes // 2:
+        return MOST_PIECES
+    return int(min(ceiling_divide(pixels, PIECE_PIXELS), MOST_PIECES))
 
 
 @lru_cache(maxsize=1024)
