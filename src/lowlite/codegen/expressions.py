@@ -48,7 +48,7 @@ class Expressions:
 
     def locate(self, x: Value, position: Position) -> tuple[MemRef, Dimension]:
         """The buffer that holds such an element, and its index there."""
-        if buffer := self.frame.kernel.inputs.get(x):
+        if buffer := self.frame.buffers.get(x):
             return buffer, buffer.index(position)
         source = x.node.operands[0]
         if x.node.primitive == "reshape":
@@ -72,8 +72,8 @@ class Expressions:
         return indexing.window_start(x, starts, tuple(sizes), self.index)
 
     def _compute(self, value: Value, position: Position) -> Vector:
-        if value in self.frame.kernel.inputs:
-            return self.frame.load(self.frame.kernel.inputs[value], position)
+        if value in self.frame.buffers:
+            return self.frame.load(self.frame.buffers[value], position)
         node = value.node
         if node.primitive in elementwise.FUNCTIONS:
             operands = [self.operand(x, position) for x in node.operands]
@@ -112,14 +112,14 @@ class Expressions:
         """
         if node.primitive not in ("maximum", "minimum") or node.result.dtype != np.float32:
             return False
-        buffer = self.frame.kernel.inputs.get(node.operands[0])
+        buffer = self.frame.buffers.get(node.operands[0])
         if buffer is None or (bound := buffer.allocation.array) is None or np.isnan(bound):
             return False
         return bool(bound) or self.frame.kernel.kind in ("product", "depthwise", "winograd_outputs")
 
     def _converted(self, x: Value, position: Position, dtype: np.dtype) -> Vector:
         """A quantized value that never reaches memory stays in 32-bit lanes."""
-        is_fused = x.node.primitive == "rescale" and x not in self.frame.kernel.inputs
+        is_fused = x.node.primitive == "rescale" and x not in self.frame.buffers
         if is_fused and x.dtype.itemsize < 4 <= dtype.itemsize:
             wide = dtype if dtype == np.float32 else np.dtype(np.int32)
             return self._rescaled(x.node, position, wide).convert(dtype)

@@ -29,6 +29,7 @@ class Frame:
     def __init__(self, spec: KernelSpec, isa: InstructionSet) -> None:
         self.spec, self.isa = spec, isa
         self.kernel, self._arguments = spec.dataflow.thawed()
+        self.buffers = dict(self.kernel.inputs)  # and then of its local arrays
         self.builder = b = emitter_for(isa.machine)
         self._share = (
             Share(b.integer_parameter(), b.integer_parameter()) if spec.is_shared else None
@@ -59,9 +60,9 @@ class Frame:
         return self._counts.get(name, most)
 
     def local_array(self, dtype: np.dtype, shape: tuple[int, ...]) -> Value:
-        """An array on the stack, which then counts as one of the kernel's inputs."""
+        """An array on the stack, which is read as any other of the `buffers` is."""
         x, buffer = parameter(dtype, shape), MemRef.new(dtype, shape)
-        self.kernel.inputs[x] = buffer
+        self.buffers[x] = buffer
         # A tile may read a little past the end, to fill its last step.
         size = buffer.allocation.bytes + self.isa.machine.vector_bytes
         self._pointers[buffer.allocation] = self.builder.scratch(size)

@@ -17,7 +17,7 @@ def emit_fused_winograd(frame: Frame, node: Node) -> None:
     (nest,), b, (x, weights, *checks) = frame.spec.nests, frame.builder, node.operands
     assert isinstance(nest, FusedPatchNest)
     tile: ProductTile = node["tile"]
-    direct, gains, buffers = [x, checks[0]] if checks else [], checks[1:], frame.kernel.inputs
+    direct, gains, buffers = [x, checks[0]] if checks else [], checks[1:], frame.buffers
     inputs = frame.local_array(x.dtype, (1, 1, nest.patches, tile.layer.groups * x.shape[3]))
     products = frame.local_array(tile.dot.total, (1, 1, nest.patches, tile.layer.shape[3]))
     with frame.loops(nest.loops) as (number,):
@@ -48,7 +48,7 @@ def _each_patch(
 
 def _multiply(frame: Frame, product: Node, result: Value) -> None:
     """Each point's matrix product, a register tile at a time."""
-    tile, b, buffer = product["tile"], frame.builder, frame.kernel.inputs[result]
+    tile, b, buffer = product["tile"], frame.builder, frame.buffers[result]
     pixels: list[Position] = [(0, 0, i) for i in range(result.shape[2])]
     outputs, kind = tile.layer.outputs, tile_class(tile, frame.isa.machine)
 

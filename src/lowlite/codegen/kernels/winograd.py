@@ -152,7 +152,7 @@ def emit_winograd_outputs(frame: Frame, node: Node) -> None:
     (products, *direct), nest = node.operands, _nest_of(frame)
     with frame.loops(nest.loops) as (image, row, column, block):
         patch = image, row, column
-        slot = Slot(frame.kernel.inputs[products], flatten(patch, patches_of(node)))
+        slot = Slot(frame.buffers[products], flatten(patch, patches_of(node)))
         finish_patch(frame, node, direct, patch, slot, block, nest.lanes)
 
 

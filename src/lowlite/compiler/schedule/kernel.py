@@ -53,7 +53,7 @@ class Kernel:
     """
 
     stores: Sequence[Store]
-    inputs: dict[Value, MemRef]
+    inputs: Mapping[Value, MemRef]
     nodes: Sequence[Node]
     sources: tuple[str, ...]
     # In a padded program: the extents of `Limited`, and where the lengths in them are stored.
