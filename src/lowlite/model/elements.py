@@ -16,7 +16,6 @@ OBJECT_TYPES = ("STRING", "RESOURCE", "VARIANT")
 
 
 @cache
-@cache
 def dtype_of(type: str) -> np.dtype:
     if type in _EXTENDED_BITS:
         import ml_dtypes
