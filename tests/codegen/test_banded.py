@@ -180,7 +180,7 @@ def test_dead_channels_are_not_computed(rng):
 
     def widths(function):
         program = simplify(traced(function, x))
-        pruned = drop_dead_channels(program)
+        pruned = drop_dead_channels(program, multiple=4)
         np.testing.assert_equal(ir.evaluate(pruned, [x]), ir.evaluate(program, [x]))
         return [node.result.shape[-1] for node in pruned.nodes if node.primitive == "convolution"]
 

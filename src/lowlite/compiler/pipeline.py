@@ -11,6 +11,7 @@ from lowlite.compiler.passes.gathers import merge_gathers
 from lowlite.compiler.passes.masks import skip_masked_keys
 from lowlite.compiler.passes.pools import separate_pools
 from lowlite.compiler.passes.simplify import simplify
+from lowlite.compiler.passes.subsampling import skip_unread_pixels
 from lowlite.compiler.passes.tables import interpolate_tables
 from lowlite.compiler.passes.tabulation import tabulate_chains
 from lowlite.compiler.select.kernels import select_kernels
@@ -26,9 +27,16 @@ def _on_any_machine(rewrite: Callable[[Program], Program]) -> Pass:
     return lambda program, machine: rewrite(program)
 
 
+def _drop_many_dead_channels(program: Program, machine: Machine) -> Program:
+    """A layer of a new shape needs code of its own, which a few channels do not repay."""
+    return drop_dead_channels(program, multiple=2 * machine.lanes, least_share=1 / 8)
+
+
 PASSES: dict[str, Pass] = {
     "suppression": _on_any_machine(select_suppressions),
     "simplify": _on_any_machine(simplify),
+    "dead channels": _drop_many_dead_channels,
+    "subsampling": _on_any_machine(skip_unread_pixels),
     "batches": split_batch,
     "masks": _on_any_machine(skip_masked_keys),
     "attention": fuse_attention,
@@ -43,7 +51,7 @@ PASSES: dict[str, Pass] = {
 }
 MICROCONTROLLER_PASSES: dict[str, Pass] = {
     **{name: PASSES[name] for name in ("suppression", "simplify")},
-    "dead channels": _on_any_machine(drop_dead_channels),
+    "dead channels": lambda program, machine: drop_dead_channels(program, multiple=4),
     "tables": _on_any_machine(interpolate_tables),
     **{name: PASSES[name] for name in ("tabulate", "select", "pack", "biases", "clean")},
 }

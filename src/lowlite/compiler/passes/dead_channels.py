@@ -6,34 +6,40 @@ Weight decay leaves many: nine in ten, in the last layers of a small MobileNet.
 import numpy as np
 
 from lowlite import ir
-from lowlite.compiler.passes.simplify import array_of
+from lowlite.compiler.passes.simplify import array_of, is_folded
 from lowlite.ir import Node, Program, Trait, Value
 
 LONGEST_CHAIN = 64  # nodes between two layers
-CHANNEL_MULTIPLE = 4  # a few dead channels stay, to fill the last register
 
 
-def drop_dead_channels(program: Program) -> Program:
-    """Only of integers. In floats, zero times an infinity is not zero."""
+def drop_dead_channels(program: Program, multiple: int, least_share: float = 0) -> Program:
+    """Only of integers. In floats, zero times an infinity is not zero.
+
+    A `multiple` of channels stays, to fill the last register. A layer changes only if it loses more
+    than `least_share` of its inputs.
+    """
     # A layer that has lost outputs may have no use for more of its inputs, so repeat.
     while True:
-        shrunk = _Pruner(program)
+        shrunk = _Pruner(program, multiple, least_share)
         program = ir.rewrite_knowing(program, shrunk.pruned)
         if not shrunk.has_changed:
             return program
 
 
 class _Pruner:
-    def __init__(self, program: Program) -> None:
+    def __init__(self, program: Program, multiple: int, least_share: float) -> None:
         self._readers, self.has_changed = ir.reader_counts(program), False
+        self._multiple, self._least_share = multiple, least_share
 
     def pruned(self, old: Node, new: Node) -> Value | None:
         if not _is_integer_layer(new) or new.attributes.get("groups", 1) > 1:
             return None
         x, weights = new.operands[0], np.asarray(array_of(new.operands[1]))
+        if (weights[0] == new["zero_points"][1]).mean() <= self._least_share:
+            return None  # as nearly always, which one filter is enough to show
         is_dead = (weights == new["zero_points"][1]).all(axis=tuple(range(weights.ndim - 1)))
-        count = ir.round_up(max(int((~is_dead).sum()), 1), CHANNEL_MULTIPLE)
-        if count >= is_dead.size:
+        count = ir.round_up(max(int((~is_dead).sum()), 1), self._multiple)
+        if count >= (1 - self._least_share) * is_dead.size:
             return None
         kept = np.sort(np.argsort(is_dead, kind="stable")[:count])
         if (fewer := self._only(kept, old.operands[0], x, LONGEST_CHAIN)) is None:
@@ -74,7 +80,10 @@ class _Pruner:
 
 
 def _is_integer_layer(node: Node) -> bool:
-    is_layer = node.primitive == "convolution" or (
-        node.primitive == "contract" and node.operands[1].rank == 2
-    )
-    return is_layer and ir.is_integer(node["dtype"]) and array_of(node.operands[1]) is not None
+    if node.primitive not in ("convolution", "contract") or not ir.is_integer(node["dtype"]):
+        return False
+    if not is_folded(weights := node.operands[1]):
+        return False
+    # A large matrix is not read here, and keeps the one layout that all signatures share.
+    is_small_matrix = weights.rank == 2 and not isinstance(weights.node["array"], ir.Deferred)
+    return node.primitive == "convolution" or is_small_matrix
