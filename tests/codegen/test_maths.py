@@ -8,7 +8,6 @@ import pytest
 from machines import Native, traced
 
 from lowlite import ir
-from lowlite.compiler.passes.gelu import fuse_gelus
 
 UNARY = {
     "exp": np.exp,
@@ -74,7 +73,7 @@ def test_gelu_is_as_close_as_by_way_of_erf(instruction_set, rng):
     usual = np.linspace(-7, 7, 200_001, dtype=np.float32)
     x = np.concatenate([anywhere(rng, np.float32, 30_000), usual, edges(np.float32)])
     program = traced(lambda x: 0.5 * x * (1 - ir.erf(x * -math.sqrt(0.5))), x)
-    compiled = Native(fuse_gelus(program), instruction_set)
+    compiled = Native(program, instruction_set)
     assert [node.primitive for node in compiled.kernels[0].nodes] == ["gelu"]
     (got,) = compiled(x)
     with np.errstate(all="ignore"):

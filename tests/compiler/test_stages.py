@@ -79,6 +79,17 @@ def test_a_kernel_that_reads_other_rows_waits_for_them(mix, rng):
     assert_native_evaluates(function, random_array(rng, "float32", (70, 70)), relative=1e-5)
 
 
+def test_the_parts_of_a_padded_image_are_written_together(rng):
+    def function(x):
+        corners = [
+            ir.slice(x, (0, i, j, 0), (1, 37, 9, 3), (1, 2, 2, 1)) for i in (0, 1) for j in (0, 1)
+        ]
+        return ir.pad(ir.concatenate(corners, 3), [(0, 0), (2, 1), (1, 1), (0, 0)])
+
+    compiled = assert_native_evaluates(function, random_array(rng, "float32", (1, 74, 18, 3)))
+    assert len(compiled.kernels) == 2  # the other fills the border
+
+
 def test_a_value_that_a_loop_carries_stays_in_memory(rng):
     def function(x):
         def body(i, x, total):

@@ -8,6 +8,7 @@ from lowlite.compiler.passes.biases import absorb_biases
 from lowlite.compiler.passes.dead_channels import drop_dead_channels
 from lowlite.compiler.passes.encoding import requantize_into_encodings
 from lowlite.compiler.passes.gathers import merge_gathers
+from lowlite.compiler.passes.gelu import fuse_gelus
 from lowlite.compiler.passes.masks import skip_masked_keys
 from lowlite.compiler.passes.pools import separate_pools
 from lowlite.compiler.passes.simplify import simplify
@@ -43,6 +44,7 @@ PASSES: dict[str, Pass] = {
     "gathers": _on_any_machine(merge_gathers),
     "pools": _on_any_machine(separate_pools),
     "tabulate": tabulate_chains,
+    "gelu": _on_any_machine(fuse_gelus),
     "select": select_kernels,
     "pack": _on_any_machine(simplify),  # selection writes packing in the IR, and this folds it
     "biases": _on_any_machine(absorb_biases),

@@ -9,6 +9,7 @@ import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import takewhile
+from typing import NamedTuple
 
 from lowlite import ir
 from lowlite.compiler.schedule.costs import estimated_cycles
@@ -80,10 +81,17 @@ def _rows_of(kernel: Kernel, machine: Machine) -> int:
     return 0 if rows > 1 and (is_scattered or x.size < 2 * machine.lanes * rows) else rows
 
 
+class _Place(NamedTuple):
+    """Where an array's rows lie in its allocation."""
+
+    pitch: int  # in bytes
+    top: int  # the allocation's row that holds the first
+
+
 class _Group:
     def __init__(self, rows: int, machine: Machine) -> None:
         self._rows, self._machine = rows, machine
-        self._written: dict[Allocation, int] = {}  # the bytes from each row to the next
+        self._written: dict[Allocation, _Place] = {}
         self._read: dict[Allocation, int] = {}  # the bytes for each row
 
     def admits(self, kernel: Kernel) -> bool:
@@ -97,8 +105,8 @@ class _Group:
             return False
         written = dict(self._written)
         for store in kernel.stores:
-            pitch = self._pitch(store.buffer)
-            if not pitch or written.setdefault(store.buffer.allocation, pitch) != pitch:
+            place = self._place(store.buffer)
+            if not place or written.setdefault(store.buffer.allocation, place) != place:
                 return False
         if self._rows > 1 and not (self._reads_own_rows(kernel) and self._is_regular(kernel)):
             return False
@@ -109,23 +117,24 @@ class _Group:
 
     @property
     def _touched(self) -> dict[Allocation, int]:
-        return self._read | self._written
+        return self._read | {x: place.pitch for x, place in self._written.items()}
 
-    def _pitch(self, buffer: MemRef) -> int:
-        """The bytes between its rows, if each lies in the same row of its allocation. Or 0."""
+    def _place(self, buffer: MemRef) -> _Place | None:
+        """If each of its rows lies within one row of its allocation."""
         if self._rows == 1:
-            return buffer.allocation.bytes
+            return _Place(buffer.allocation.bytes, 0)
         if (split := row_axes(buffer.shape, self._rows)) is None or min(buffer.strides) < 0:
-            return 0
+            return None
         if not (flat := buffer.reshaped((self._rows, *buffer.shape[split:]))):
-            return 0
-        end = flat.start + flat.index((0, *(n - 1 for n in flat.shape[1:])))
-        return flat.strides[0] * flat.dtype.itemsize if end < flat.strides[0] else 0
+            return None
+        top, left = divmod(flat.start, max(pitch := flat.strides[0], 1))
+        right = left + flat.index((0, *(n - 1 for n in flat.shape[1:])))
+        return _Place(pitch * flat.dtype.itemsize, top) if right < pitch else None
 
     def _reads_own_rows(self, kernel: Kernel) -> bool:
         """Whether each row of its results needs only that row of the earlier stages' results."""
         earlier = {x: y for x, y in kernel.inputs.items() if y.allocation in self._written}
-        if any(self._pitch(x) != self._written[x.allocation] for x in earlier.values()):
+        if any(self._place(x) != self._written[x.allocation] for x in earlier.values()):
             return False
         derived = set(earlier)
         for node in kernel.nodes:
@@ -188,7 +197,7 @@ class _Group:
         self, inside: Counter[Allocation], everywhere: Counter[Allocation]
     ) -> Iterator[tuple[Allocation, int]]:
         room = self._machine.first_level_bytes // 2
-        for allocation, pitch in self._written.items():
+        for allocation, (pitch, _) in self._written.items():
             if inside[allocation] == everywhere[allocation] and pitch * self._height <= room:
                 room -= pitch * self._height
                 yield allocation, pitch
