@@ -130,6 +130,13 @@ def test_a_whole_network_as_one_chain(dtype, height, threads, guard):
     assert assert_bands_match(mobilenet(dtype), height, threads, guard) == 1
 
 
+@pytest.mark.parametrize("dtype", ["float32", "int8"])
+def test_a_pool_reads_the_bands_of_a_convolution(dtype):
+    net = Network(dtype, (1, 21, 30, 3))
+    x = net.convolution(net.pool(net.convolution(net.input, 16, 5), 3), 16)
+    assert assert_bands_match(net.build(x), 2, 1, "end") == 1
+
+
 def test_an_image_that_is_used_later_ends_a_chain():
     net = Network("float32", (1, 9, 16, 16))
     middle = net.residual(net.input)

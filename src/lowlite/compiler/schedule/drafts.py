@@ -19,6 +19,7 @@ from lowlite.machines.description import Machine
 
 ROW_SHARE, WEIGHT_SHARE = 1 / 2, 1 / 4  # of the second-level cache, that a band may use
 CALL_CYCLES = 100  # to start a kernel on a band, with the part of a tile that it does twice
+ROW_CYCLES = 20  # to start filling the border of one row
 NEAR_BYTES_PER_CYCLE = 16  # to slide rows, or to read weights again from the last-level cache
 # Traffic between cores. These lie between the figures for cores that share a cache, and the
 # several times worse ones for cores that do not.
@@ -110,6 +111,8 @@ class Draft:
         links, threads, machine = self.links, self.threads, self.machine
         bands = int(ceiling_divide(self._span, self.height))
         cycles = self._longest_part() + bands * len(links) * CALL_CYCLES
+        borders = [x for x in (*links, self.border) if x and x.is_border]
+        cycles += sum(x.rows for x in borders) / threads * ROW_CYCLES
         # Each thread reads all the weights, and again for each band unless the cache holds them.
         weights, speed = sum(x.weight_bytes for x in links), machine.costs.bytes_per_cycle
         if weights > WEIGHT_SHARE * machine.cache_bytes:

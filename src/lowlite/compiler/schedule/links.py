@@ -68,6 +68,8 @@ def link_of(step: Step, machine: Machine) -> Link | None:
     is_by_rows = all(x.reach and x.row_bytes == write.row_bytes for x in (write, *others))
     if is_by_rows and (fill := fill_by_rows(kernel, write.row_bytes, machine)):
         _, (_, lists) = fill
+        if lists.strides[0] * lists.dtype.itemsize > write.row_bytes:
+            return None  # the lists would be larger than the image
         whole = write._replace(reach=Reach())
         return Link(step, Call(*fill, kernel), lists.shape[0], whole, machine)
     if writes_rows(kernel) and (on_band := _on_band(step, machine)):

@@ -83,17 +83,15 @@ def row_reads(kernel: Kernel) -> Iterator[RowAccess]:
 
 
 def _operand_reaches(node: Node) -> list[Reach | None]:
+    """Along axis 1, which also holds the rows of a view such as a pool's windows."""
     shape = node.result.shape
-    if not _is_image(shape) or shape[1] == 1:
+    if len(shape) < 2 or shape[1] == 1:
         return [None] * len(node.operands)
     if node.has(Trait.ELEMENTWISE):  # as its regions say, but sooner
-        return [Reach() if x.rank == 4 and x.shape[1] > 1 else None for x in node.operands]
+        return [Reach() if x.rank == len(shape) and x.shape[1] > 1 else None for x in node.operands]
     row = ir.symbol("row", 0, shape[1] - 1)
     regions = operand_regions(node, with_entry(whole(shape), 1, Interval(row, row + 1)))
-    return [
-        _as_reach(region[1], row) if _is_image(x.shape) else None
-        for x, region in zip(node.operands, regions, strict=True)
-    ]
+    return [_as_reach(region[1], row) if len(region) > 1 else None for region in regions]
 
 
 def _as_reach(needed: Interval, row: ir.Expression) -> Reach | None:
