@@ -15,7 +15,7 @@ from lowlite.compiler.passes.simplify import simplify
 from lowlite.compiler.passes.subsampling import skip_unread_pixels
 from lowlite.compiler.passes.tables import interpolate_tables
 from lowlite.compiler.passes.tabulation import tabulate_chains
-from lowlite.compiler.select.kernels import select_kernels
+from lowlite.compiler.select.kernels import select_banded_kernels, select_kernels
 from lowlite.compiler.select.ordering import select_suppressions
 from lowlite.ir import Program
 from lowlite.machines.description import Machine
@@ -55,7 +55,9 @@ MICROCONTROLLER_PASSES: dict[str, Pass] = {
     **{name: PASSES[name] for name in ("suppression", "simplify")},
     "dead channels": lambda program, machine: drop_dead_channels(program, multiple=4),
     "tables": _on_any_machine(interpolate_tables),
-    **{name: PASSES[name] for name in ("tabulate", "select", "pack", "biases", "clean")},
+    "tabulate": tabulate_chains,
+    "select": select_banded_kernels,
+    **{name: PASSES[name] for name in ("pack", "biases", "clean")},
 }
 
 

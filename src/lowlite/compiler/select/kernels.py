@@ -1,7 +1,7 @@
 """Choosing a kernel for each convolution and contraction."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -42,30 +42,45 @@ def select_kernels(program: Program, machine: Machine) -> Program:
     """Afterwards no convolution, contraction, `argsort` or `reduce_window` is left."""
 
     def selected(node: Node) -> Value | None:
-        if node.primitive == "argsort":
-            return argsort_kernel(node)
-        if node.primitive == "reduce_window":
-            return windows.pool_as_reduction(node)
         if node.primitive == "scaled_contract":
-            is_small = isinstance(machine, Microcontroller)
-            tiled = None if is_small else tile_scaled_contraction(node, machine)
-            return tiled or select_in(expansions.scaled_contract(node), node)
+            tiled = tile_scaled_contraction(node, machine)
+            return tiled or _selected_in(expansions.scaled_contract(node), node, selected)
         if node.primitive not in ("convolution", "contract"):
-            return None
-        if isinstance(machine, Microcontroller):
-            simpler = _simpler(node, machine)
-            return select_in(simpler, node) if simpler else in_bands(node, machine)
+            return _without_tile(node)
         if simpler := _simpler(node, machine) or with_input_sums(node, machine):
-            return select_in(simpler, node)
+            return _selected_in(simpler, node, selected)
         dot = choose_dot(node, machine)
         if node.primitive == "contract":
             return _contraction(node, dot, machine)
         return _convolution(node, dot, machine)
 
-    def select_in(replacement: Value, node: Node) -> Value:
-        return ir.rebuild([replacement], {x: x for x in node.operands}, selected)[0]
+    return ir.rewrite(program, selected)
+
+
+def select_banded_kernels(program: Program, machine: Machine) -> Program:
+    """The same for a microcontroller, whose products are in `bands`."""
+    assert isinstance(machine, Microcontroller)
+
+    def selected(node: Node) -> Value | None:
+        if node.primitive == "scaled_contract":
+            return _selected_in(expansions.scaled_contract(node), node, selected)
+        if node.primitive not in ("convolution", "contract"):
+            return _without_tile(node)
+        simpler = _simpler(node, machine)
+        return _selected_in(simpler, node, selected) if simpler else in_bands(node, machine)
 
     return ir.rewrite(program, selected)
+
+
+def _selected_in(replacement: Value, node: Node, selected: Callable[[Node], Value | None]) -> Value:
+    """A replacement for the node, whose own new nodes have been through selection."""
+    return ir.rebuild([replacement], {x: x for x in node.operands}, selected)[0]
+
+
+def _without_tile(node: Node) -> Value | None:
+    if node.primitive == "argsort":
+        return argsort_kernel(node)
+    return windows.pool_as_reduction(node) if node.primitive == "reduce_window" else None
 
 
 def _simpler(node: Node, machine: Machine) -> Value | None:
