@@ -25,14 +25,19 @@ from lowlite.ir.indexing import Position, broadcast_position, reshaped_position
 class Expressions:
     """`given` holds values that a kernel has computed itself, such as its accumulators.
 
-    The reductions that are `alike` have the same terms, and so share a loop.
+    The reductions that are `alike` have the same terms, and so share a loop. With `jams`, a
+    reduction has a total for each lane of its position: see `VectorNest`.
     """
 
     def __init__(
-        self, frame: Frame, given: dict[Value, Vector] | None = None, alike: Sequence[Node] = ()
+        self,
+        frame: Frame,
+        given: dict[Value, Vector] | None = None,
+        alike: Sequence[Node] = (),
+        jams: bool = False,
     ) -> None:
         self.frame, self.builder, self.given = frame, frame.builder, given or {}
-        self._alike = tuple(alike)
+        self._alike, self._jams = tuple(alike), jams
 
     def at(self, x: Value, position: Position) -> Vector:
         if x in self.given:
@@ -148,15 +153,25 @@ class Expressions:
         (x,), axes = nodes[0].operands, nodes[0]["axes"]
         total_type = np.dtype(np.float32) if elementwise.is_half(x.dtype) else x.dtype
 
-        def term(along: Position) -> Vector:
-            kept, reduced = iter(position), iter(along)
+        lanes = self.frame.width(position)
+        jammed = self.frame.each_lane(position) if self._jams and lanes > 1 else None
+
+        def term(result: Position, along: Position) -> Vector:
+            kept, reduced = iter(result), iter(along)
             full = tuple(next(reduced if axis in axes else kept) for axis in range(x.rank))
             return elementwise.convert(self.at(x, full), total_type)
 
-        reduction = Reduction(self.frame, [node["combiner"] for node in nodes], total_type, term)
+        def terms(along: Position) -> list[Vector]:
+            return [term(result, along) for result in results]
+
+        results = jammed or [position] * len(nodes)
+        combiners = [node["combiner"] for node in nodes] * (lanes if jammed else 1)
+        reduction = Reduction(self.frame, combiners, total_type, terms)
         sizes = [self.frame.count(f"terms {axis}", x.shape[axis]) for axis in axes]
-        lanes = self.frame.width(position)
-        totals = (
-            reduction.in_each_lane(sizes, lanes) if lanes > 1 else reduction.across_lanes(sizes)
-        )
+        if jammed:
+            totals = [reduction.jammed(sizes)]
+        elif lanes > 1:
+            totals = reduction.in_each_lane(sizes, lanes)
+        else:
+            totals = reduction.across_lanes(sizes)
         return [elementwise.convert(total, x.dtype) for total in totals]

@@ -17,7 +17,7 @@ from lowlite.compiler.schedule.memref import MemRef
 from lowlite.compiler.schedule.nests import Loop
 from lowlite.compiler.schedule.specs import KernelSpec
 from lowlite.ir import Dimension, Expression, Value, bounds, parameter
-from lowlite.ir.dimensions import Symbol, as_symbol, symbols_in, terms_of
+from lowlite.ir.dimensions import Symbol, as_symbol, substitute, symbols_in, terms_of
 from lowlite.ir.indexing import Position
 
 INT32 = np.dtype(np.int32)
@@ -94,6 +94,13 @@ class Frame:
     def width(self, position: Position) -> int:
         """How many lanes a position spans."""
         return max((self.builder.symbols[s].lanes for s in symbols_in(position)), default=1)
+
+    def each_lane(self, position: Position) -> list[Position] | None:
+        """The position of each of its lanes, unless they differ by what only a run knows."""
+        lane, *others = {s for s in symbols_in(position) if self.builder.symbols[s].lanes > 1}
+        if others or lane not in self._lane_orders:
+            return None
+        return [substitute(position, {lane: i}) for i in self._lane_orders[lane].tolist()]
 
     def pointer(self, buffer: MemRef, index: Dimension) -> Pointer:
         distance = (buffer.start + index) * buffer.dtype.itemsize

@@ -19,7 +19,8 @@ def emit_stores(frame: Frame) -> None:
         _emit_stages(frame, staged)
         return
     for store, nest in zip(frame.kernel.stores, frame.spec.nests, strict=True):
-        values, node = Expressions(frame), store.value.node
+        assert isinstance(nest, VectorNest)
+        values, node = Expressions(frame, jams=nest.is_jammed), store.value.node
         with _positions(frame, nest) as position:
             if node.primitive != "update_slice":
                 frame.store(store.buffer, position, values.at(store.value, position))

@@ -25,6 +25,9 @@ class VectorNest(Nest):
     The axes from `split` on count as one, which is covered `lanes` at a time. A vector may also
     span `rows` steps of the earlier axis `across`. Such a block can be read in runs along one axis
     and written in runs along the other, which is how to transpose.
+
+    In a block that `is_jammed`, each position sums along a register of its own, and all share one
+    loop. So dot products share their operands' loads, and wait for no one's additions.
     """
 
     shape: tuple[int, ...]
@@ -32,10 +35,12 @@ class VectorNest(Nest):
     lanes: int
     across: int = 0
     rows: int = 1
+    is_jammed: bool = False
 
     @property
     def body(self) -> str:
-        return f"{self.rows} by {self.lanes} lanes" if self.rows > 1 else f"{self.lanes} lanes"
+        block = f"{self.rows} by {self.lanes}" if self.rows > 1 else self.lanes
+        return f"{block} {'dot products' if self.is_jammed else 'lanes'}"
 
     def position(self, counters: Sequence[Dimension], lane: Dimension) -> Position:
         """Of each `lane`, in the trip that the loops' `counters` name."""
@@ -65,7 +70,10 @@ def vector_nests(
 ) -> Iterator[Nest]:
     """One for each store, whose lanes span no axis before its entry in `splits`."""
     for store, split in zip(kernel.stores, splits, strict=True):
-        nest = cheapest_nest(kernel, store, machine, split)
+        if _is_dot_products(kernel, machine):
+            nest = _jammed(store.value.shape, machine)
+        else:
+            nest = cheapest_nest(kernel, store, machine, split)
         yield replace(nest, loops=loops({x.over: x.trips for x in nest.loops}, is_shared))
 
 
@@ -79,10 +87,7 @@ def cheapest_nest(kernel: Kernel, store: Store, machine: Machine, split: int) ->
         candidates = itertools.chain(candidates, _blocks(value.shape))
     costs: dict[VectorNest, float] = {}
     for nest in (nest for nest in candidates if nest.split >= split):
-        estimate = Estimate(kernel, machine)
-        counters = [estimate.unknown(loop.trips - 1) for loop in nest.loops]
-        position = nest.position(counters, estimate.lanes(nest.lanes * nest.rows))
-        estimate.store(value, store.buffer, position)
+        estimate = _estimate(kernel, store, nest, machine)
         costs[nest] = estimate.cost * math.prod(loop.trips for loop in nest.loops)
         length = math.prod(value.shape[nest.split :])
         is_full = length / ir.round_up(length, widest) >= GOOD_FILL
@@ -90,6 +95,39 @@ def cheapest_nest(kernel: Kernel, store: Store, machine: Machine, split: int) ->
         if is_good or costs[nest] <= NEGLIGIBLE_COST:
             break
     return min(costs, key=costs.__getitem__)
+
+
+def _estimate(kernel: Kernel, store: Store, nest: VectorNest, machine: Machine) -> Estimate:
+    estimate = Estimate(kernel, machine)
+    counters = [estimate.unknown(loop.trips - 1) for loop in nest.loops]
+    position = nest.position(counters, estimate.lanes(nest.lanes * nest.rows))
+    estimate.store(kernel.written(store), store.buffer, position)
+    return estimate
+
+
+def _is_dot_products(kernel: Kernel, machine: Machine) -> bool:
+    """Whether it computes a matrix of them, whose operands are contiguous along the depth."""
+    (store, *others), sums = kernel.stores, [x for x in kernel.nodes if x.primitive == "reduce"]
+    if others or len(sums) != 1 or kernel.kind != "reduce" or not machine.has_partial_vectors:
+        return False
+    (terms,), shape = sums[0].operands, store.value.shape
+    is_product = terms.node.primitive == "multiply" and terms not in kernel.inputs
+    if not (is_product and sums[0]["combiner"] == "add" and terms.dtype.itemsize == 4):
+        return False
+    if (
+        len(shape) < 2
+        or shape[-1] < BLOCK_ROWS
+        or terms.shape[max(sums[0]["axes"])] < machine.lanes
+    ):
+        return False
+    return not _estimate(kernel, store, _nest(shape, len(shape), 1), machine).is_irregular
+
+
+def _jammed(shape: tuple[int, ...], machine: Machine) -> VectorNest:
+    """Beside its totals, a block holds one operand for each row and one more."""
+    most = min((machine.registers - 1) // (BLOCK_ROWS + 1), BLOCK_ROWS)
+    rows = ir.ceiling_divide(shape[-2], ir.ceiling_divide(shape[-2], most))
+    return replace(_nest(shape, len(shape) - 1, BLOCK_ROWS, len(shape) - 2, rows), is_jammed=True)
 
 
 def _transposes(kernel: Kernel) -> bool:
