@@ -46,6 +46,19 @@ def test_rfft2d_of_any_length(row_bits, column_bits):
     support.assert_gives(rfft2d(x.shape, lengths), [x], [want], relative=2e-6)
 
 
+@pytest.mark.parametrize("length", [128, 1024, 2048])
+def test_rfft2d_of_any_number_of_frames(length, builds, rng):
+    b = lowlite.Builder()
+    x = b.input((1, 1, length), shape_signature=(-1, 1, length))
+    y = b.tensor((1, 1, length // 2 + 1), "complex64", shape_signature=(-1, 1, length // 2 + 1))
+    it = lowlite.Interpreter(b.build(b.op("RFFT2D", [x, (1, length)], y)))
+    for frames in (1, 7, 2, 5, 3, 6):
+        x = rng.normal(size=(frames, 1, length)).astype(np.float32)
+        want = np.fft.rfft2(x.astype(np.float64)).astype(np.complex64)
+        support.assert_close(support.invoke(it, [x]), [want], relative=2e-6)
+    assert len(builds) <= 3
+
+
 def test_a_long_transform_takes_little_more_than_linear_work():
     length = 2**16
     [composite] = lowlite.lower(rfft2d((1, length), (1, length))).outputs

@@ -23,8 +23,7 @@ def transform(z: ir.Value, bins: int) -> ir.Value:
     *outer, parts, length = z.shape
     count = ir.product(outer)
     if length <= _DIRECT_LENGTH:
-        cos, sin = _phases(bins, length, length)
-        matrix = np.block([[cos, sin], [-sin, cos]])[:, : parts * length]
+        matrix = _matrix(bins, length)[:, : parts * length]
         rows = ir.reshape(z, (count, parts * length))
         return ir.reshape(ir.contract(rows, ir.constant(matrix), dtype=z.dtype), (*outer, 2, bins))
 
@@ -36,9 +35,32 @@ def transform(z: ir.Value, bins: int) -> ir.Value:
     z = transform(z, _RADIX)  # [count, b, part, c]
     cos, sin = _phases(rest, _RADIX, length)
     z = z * cos[:, None] + ir.reverse(z, [2]) * np.stack([sin, -sin], 1)
-    z = transform(ir.transpose(z, (0, 3, 2, 1)), ir.ceiling_divide(bins, _RADIX))
-    z = ir.transpose(z, (0, 2, 3, 1))  # [count, part, d, c]
-    return ir.slice_axis(ir.reshape(z, (*outer, 2, z.shape[2] * _RADIX)), -1, 0, bins)
+    z = _transform_columns(z, ir.ceiling_divide(bins, _RADIX))  # [count, part, d, c]
+    # The last d has only some of its bins. Apart from them, whole rows can move together.
+    whole, extra = divmod(bins, _RADIX)
+    head = ir.reshape(ir.slice_axis(z, 2, 0, whole), (*outer, 2, whole * _RADIX))
+    if not extra:
+        return head
+    tail = ir.slice_axis(ir.slice_axis(z, 2, whole, 1), 3, 0, extra)
+    return ir.concatenate([head, ir.reshape(tail, (*outer, 2, extra))], -1)
+
+
+def _transform_columns(z: ir.Value, bins: int) -> ir.Value:
+    """[count, time, part, column] to [count, part, bin, column]."""
+    count, length, _, columns = z.shape
+    if length > _DIRECT_LENGTH:
+        return ir.transpose(transform(ir.transpose(z, (0, 3, 2, 1)), bins), (0, 2, 3, 1))
+    # With the matrix on the left, the columns stay side by side and nothing is shuffled.
+    matrix = _matrix(bins, length).reshape(-1, 2, length).swapaxes(1, 2).reshape(2 * bins, -1)
+    signals = ir.reshape(ir.transpose(z, (0, 3, 1, 2)), (count * columns, 2 * length))
+    spectra = ir.contract(ir.constant(matrix), signals, dtype=z.dtype)
+    return ir.transpose(ir.reshape(spectra, (2, bins, count, columns)), (2, 0, 1, 3))
+
+
+def _matrix(bins: int, length: int) -> np.ndarray:
+    """From [part, time] to [part, bin]."""
+    cos, sin = _phases(bins, length, length)
+    return np.block([[cos, sin], [-sin, cos]])
 
 
 def _phases(rows: int, columns: int, period: int) -> tuple[np.ndarray, np.ndarray]:
