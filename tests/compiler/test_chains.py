@@ -12,10 +12,10 @@ import lowlite
 from lowlite.api.profile import profile
 from lowlite.codegen.isa import INSTRUCTION_SETS
 from lowlite.compiler.schedule import chaining
-from lowlite.compiler.schedule.chains import Chain
 from lowlite.compiler.schedule.drafts import Draft
 from lowlite.compiler.schedule.planner import schedule_program
 from lowlite.compiler.schedule.printer import format_schedule
+from lowlite.compiler.schedule.steps import chains_in
 from lowlite.jit import loader
 from lowlite.jit.cache import MemoryCache
 
@@ -87,8 +87,7 @@ class Network:
 
 
 def chains_of(model, machine=AVX2, threads=1):
-    steps = schedule_program(lowlite.lower(model), machine, threads).steps
-    return [step for step in steps if isinstance(step, Chain)]
+    return chains_in(schedule_program(lowlite.lower(model), machine, threads).steps)
 
 
 def assert_true(condition):

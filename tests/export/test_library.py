@@ -36,11 +36,13 @@ STRICT = "cc -Wall -Wextra -Werror"
 
 
 def convolution():
-    """Large enough for threads to share."""
+    """Large enough for threads to share, as a chain for which each needs memory of its own."""
     b, rng = lowlite.Builder(), np.random.default_rng(0)
     weights = rng.normal(0, 0.1, (32, 1, 1, 64)).astype(np.float32)
     x = b.input((1, 48, 48, 64), name="image")
-    return b.build(b.op("CONV_2D", [x, weights, weights[:, 0, 0, 0]], b.tensor((1, 48, 48, 32))))
+    y = b.op("CONV_2D", [x, weights, weights[:, 0, 0, 0]], b.tensor((1, 48, 48, 32)))
+    window = {"filter_height": 2, "filter_width": 2, "stride_h": 2, "stride_w": 2}
+    return b.build(b.op("MAX_POOL_2D", [y], b.tensor((1, 24, 24, 32)), padding="SAME", **window))
 
 
 def halves():

@@ -16,14 +16,14 @@ from lowlite.compiler.memory.bindings import bind
 from lowlite.compiler.memory.scratch import with_guards
 from lowlite.compiler.schedule.memref import MemRef
 from lowlite.compiler.schedule.planner import schedule_program
-from lowlite.compiler.schedule.steps import calls_in
+from lowlite.compiler.schedule.steps import calls_in, chains_in
 from lowlite.ir import Program
 from lowlite.machines.cpus import Cpu
 from lowlite.runtime.artifact import ENTRY, Artifact, Slot
 from lowlite.runtime.weights import Packer
 
-# An entry with more calls is not optimized. That takes LLVM a fifth of the time, and adds a few
-# instructions to each call.
+# An entry with more calls, or with the loop of a chain, is not optimized. That takes LLVM a fifth
+# of the time, and adds a few instructions to each call.
 MOST_OPTIMIZED_CALLS = 128
 
 _log = logging.getLogger("lowlite")
@@ -47,7 +47,7 @@ def build(
         entry.emit(schedule, f"{cpu.convention} i32 @{ENTRY}")
         declarations = [*entry.declarations, *(declaration(symbols[x], calls[x]) for x in calls)]
         text = module_text(entry.functions, declarations, machine.vector_bytes)
-        is_long = len(entry.kernels) > MOST_OPTIMIZED_CALLS
+        is_long = len(entry.kernels) > MOST_OPTIMIZED_CALLS or chains_in(schedule.steps)
         first = object_file(text, target_machine(cpu, level=0) if is_long else target_machine(cpu))
         image = link([first, *compiled], ENTRY)
     _log.info("Compiled %d bytes of code", len(image), extra={"is_done": True})

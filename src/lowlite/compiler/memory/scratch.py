@@ -14,7 +14,7 @@ from lowlite.compiler.schedule.steps import (
     Undoable,
     While,
     buffers_of,
-    steps_in,
+    chains_in,
 )
 from lowlite.errors import UnsupportedError
 from lowlite.ir import round_up
@@ -47,7 +47,7 @@ def lay_out_scratch(steps: Sequence[Step], bound: Sequence[MemRef]) -> tuple[int
             f"{MAX_ARENA_BYTES >> 30} GiB. Check its input shapes."
         )
     # Nothing else lies among the line buffers, so that they stay in their own thread's cache.
-    ends = [_reserve(Pool(size=size), _line_buffers(chain)) for chain in _chains(steps)]
+    ends = [_reserve(Pool(size=size), _line_buffers(chain)) for chain in chains_in(steps)]
     end = max(ends, default=size)
     return end, end - size
 
@@ -58,7 +58,7 @@ def with_guards(schedule: Schedule, guard: str) -> tuple[Schedule, Spans]:
         return schedule, ()
     pool, bound = Pool(guard), [*schedule.inputs, *schedule.outputs, *schedule.states]
     shared = _reserve(pool, lifetimes_of(schedule.steps, bound))
-    end = _reserve(pool, (x for chain in _chains(schedule.steps) for x in _line_buffers(chain)))
+    end = _reserve(pool, (x for chain in chains_in(schedule.steps) for x in _line_buffers(chain)))
     return replace(schedule, scratch_bytes=end, thread_bytes=end - shared), tuple(pool.protected)
 
 
@@ -67,10 +67,6 @@ def _reserve(pool: Pool, allocations: Iterable[Allocation]) -> int:
     for allocation in allocations:
         allocation.offset = pool.reserve(allocation.bytes)
     return pool.size
-
-
-def _chains(steps: Sequence[Step]) -> list[Chain]:
-    return [step for step in steps_in(steps) if isinstance(step, Chain)]
 
 
 def _line_buffers(chain: Chain) -> list[Allocation]:

@@ -71,6 +71,10 @@ def calls_in(steps: Sequence[Step]) -> Iterator[Call]:
     return (step for step in steps_in(steps) if isinstance(step, Call))
 
 
+def chains_in(steps: Sequence[Step]) -> list[Chain]:
+    return [step for step in steps_in(steps) if isinstance(step, Chain)]
+
+
 def buffers_of(step: Step) -> Sequence[MemRef]:
     """Those that it uses itself, rather than through the steps within it."""
     match step:
