@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
-from support import are_telling, assert_close, litert, random_inputs
+from support import are_telling, assert_close, invoke, litert, native, random_inputs
 
 import lowlite
 from lowlite.api.profile import profile
@@ -66,9 +66,9 @@ class Network:
             "DEPTHWISE_CONV_2D", inputs, channels, reach, stride, padding, **options
         )
 
-    def pool(self, x, size=2, stride=2, padding="SAME"):
+    def pool(self, x, size=2, stride=2, padding="SAME", kind="MAX"):
         options = {"filter_height": size, "filter_width": size}
-        return self.windowed("MAX_POOL_2D", [x], x.shape[3], size, stride, padding, **options)
+        return self.windowed(f"{kind}_POOL_2D", [x], x.shape[3], size, stride, padding, **options)
 
     def pad(self, x, *padding):
         amounts = np.int32([(0, 0), *padding])
@@ -107,10 +107,12 @@ def assert_bands_match(model, height, threads, guard="", require=assert_true):
         patch.setattr(Draft, "height", height)
         patch.setattr(Draft, "gain", lambda self: 1e6 * self.steps**2)
         patch.setattr(Draft, "chain", lambda self: made.append(self) or chain(self))
-        run = lowlite.compile(model, exact=True, threads=threads)
-        run(*(~x if x.dtype == np.int8 else x * np.nan for x in inputs))  # to leave stale rows
-        got = run(*inputs)
-    assert_close(got if isinstance(got, tuple | list) else [got], want)
+        interpreter = lowlite.Interpreter(model_content=model, exact=True, num_threads=threads)
+        stale = [~x if x.dtype == np.int8 else x * np.nan for x in inputs]
+        invoke(interpreter, stale)
+        got = invoke(interpreter, inputs)
+    assert_close(got, want)
+    assert_close(got, native(model, inputs, exact=True), relative=0)
     return len(made)
 
 
@@ -154,7 +156,7 @@ MARGINS = st.tuples(st.integers(0, 3), st.integers(0, 3))
 LAYERS = st.one_of(
     st.tuples(st.just("convolution"), st.sampled_from([3, 16, 21]), SIZES, STRIDES, PADDINGS),
     st.tuples(st.just("depthwise"), SIZES, STRIDES, PADDINGS),
-    st.tuples(st.just("pool"), SIZES, STRIDES, PADDINGS),
+    st.tuples(st.just("pool"), SIZES, STRIDES, PADDINGS, st.sampled_from(["MAX", "AVERAGE"])),
     st.tuples(st.just("pad"), MARGINS, MARGINS, MARGINS),
     st.tuples(st.just("residual"), SIZES, st.integers(1, 3)),
     st.tuples(st.just("joined"), SIZES),

@@ -59,9 +59,10 @@ def _spans(steps: Sequence[Step], outputs: Sequence[MemRef]) -> Spans:
 
 
 def _may_gain(step: Step, machine: Machine, threads: int) -> bool:
-    """Line buffers have no room for the overreads of a machine that loads only whole vectors."""
+    """One thread gains only on arrays that overflow its cache."""
     arrays = (x.allocation for x in buffers_of(step))
     overflows = any(x.array is None and x.bytes > machine.cache_bytes for x in arrays)
+    # Line buffers have no room for the overreads of a machine that loads only whole vectors.
     return machine.has_partial_vectors and (threads > 1 or overflows)
 
 

@@ -12,15 +12,15 @@ from lowlite.compiler.schedule.nests import NESTS, Loop, Nest, ProductNest
 from lowlite.compiler.schedule.rows import Reach, RowAccess, row_access, row_reads, writes_rows
 from lowlite.compiler.schedule.specs import Call, KernelSpec
 from lowlite.compiler.schedule.steps import Step
-from lowlite.compiler.schedule.trips import Count
+from lowlite.compiler.schedule.trips import Count, Counts
 from lowlite.compiler.schedule.vectorizing import VectorNest, vector_nests
-from lowlite.ir import ceiling_divide
+from lowlite.ir import ceiling_divide, is_float
 from lowlite.machines.description import Machine
 
 
 @dataclass(frozen=True)
 class Link:
-    call: Call
+    call: Call  # as it is outside a chain
     on_band: Call
     rows: int
     write: RowAccess
@@ -85,22 +85,11 @@ def _on_band(call: Call, machine: Machine) -> Call | None:
     nests: Sequence[Nest] = spec.nests
     if kernel.anchor and call.pieces:
         nests = NESTS[kernel.anchor.primitive](kernel, kernel.anchor, machine, False)
-    elif not kernel.anchor and not _fits_a_row(nests[0], kernel):
+    elif not (kernel.anchor or _fits_a_row(nests[0], kernel) or _rounds_by_lanes(kernel)):
         nests = [*vector_nests(spec.dataflow.thawed()[0], machine, False, splits=(2,))]
     if not all(_fits_a_row(nest, kernel) for nest in nests):
         return None
-
-    (rows, end), height, first = BAND, kernel.stores[0].value.shape[1], nests[0]
-    counts = {"rows": Count(rows, height), "last row": Count(end, height)}
-    limits = dict.fromkeys(("lines", "rows", "axis 1"), ("rows", "last row"))
-    if isinstance(first, ProductNest) and first.sweep.lines == 1:  # tiles run on from row to row
-        sweep, width = first.sweep, first.sweep.line // height
-        counts = {
-            "pixels": Count(rows * width, sweep.line),
-            "last pixel": Count(end * width, sweep.line),
-            "tiles": Count(ceiling_divide(rows * width, sweep.rows), sweep.tiles),
-        }
-        limits = {"tiles": ("tiles", "")}
+    counts, limits = _band_counts(nests[0], kernel.stores[0].value.shape[1])
 
     def limited(nest: Nest) -> Nest:
         loops = (Loop(x.over, x.trips, False, *limits.get(x.over, ())) for x in nest.loops)
@@ -109,6 +98,27 @@ def _on_band(call: Call, machine: Machine) -> Call | None:
     most = tuple((name, n.most) for name, n in counts.items())
     spec = replace(spec, nests=tuple(map(limited, nests)), counts=most)
     return Call(spec, call.arguments, kernel, counts=tuple(n.value for n in counts.values()))
+
+
+def _band_counts(nest: Nest, height: int) -> tuple[Counts, dict[str, tuple[str, str]]]:
+    """The counts that keep a nest to a band, and those that give a loop's trips and their end."""
+    rows, end = BAND
+    if not (isinstance(nest, ProductNest) and nest.sweep.lines == 1):
+        counts = {"rows": Count(rows, height), "last row": Count(end, height)}
+        return counts, dict.fromkeys(("lines", "rows", "axis 1"), ("rows", "last row"))
+    # Its tiles run on from row to row.
+    sweep, width = nest.sweep, nest.sweep.line // height
+    counts = {
+        "pixels": Count(rows * width, sweep.line),
+        "last pixel": Count(end * width, sweep.line),
+        "tiles": Count(ceiling_divide(rows * width, sweep.rows), sweep.tiles),
+    }
+    return counts, {"tiles": ("tiles", "")}
+
+
+def _rounds_by_lanes(kernel: Kernel) -> bool:
+    """Whether other lanes could give other results, by changing the order of a float sum."""
+    return any(x.primitive == "reduce" and is_float(x.result.dtype) for x in kernel.nodes)
 
 
 def _fits_a_row(nest: Nest, kernel: Kernel) -> bool:
