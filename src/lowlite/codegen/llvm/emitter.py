@@ -23,7 +23,8 @@ INDEX = np.dtype(np.int64)
 MAY_TRAP = ("sdiv", "srem")
 # LLVM moves a prologue down to the first use of the stack. On x86, its loop that probes a large
 # frame then overwrites r11, even if that holds a value by then. So each function begins with one.
-_PIN_PROLOGUE = "%pin = alloca i64\nstore volatile i8 0, ptr %pin"
+# It writes a whole word, since the epilogue may pop it, and would stall on a narrower store.
+_PIN_PROLOGUE = "%pin = alloca i64\nstore volatile ptr null, ptr %pin"
 RARELY = ', !prof !{!"branch_weights", i32 1, i32 1000000}'
 T = TypeVar("T")
 
