@@ -11,24 +11,27 @@ def merge_gathers(program: Program) -> Program:
     readers = ir.reader_counts(program)
 
     def merged(old: Node, new: Node) -> Value | None:
-        is_private = bool(old.operands) and readers[old.operands[0]] == 1
-        inner = (
-            new.operands[0].node if is_private and has_known_indices(new.operands[0].node) else None
-        )
-        if has_known_indices(new):
-            return _composed(new, inner) or _without_identity(new)
-        # An image is narrowed before it grows, so that less is computed and less is moved.
-        if inner and new.primitive == "requantize" and new["scale"].ndim == 0:
-            x, *indices = inner.operands
-            grows = new.result.size >= x.size
-            return inner.replace([new.replace([x]).result, *indices]).result if grows else None
-        return None
+        if not (has_known_indices(new) or new.primitive == "requantize"):
+            return None
+        inner = new.operands[0].node
+        is_private = has_known_indices(inner) and readers[old.operands[0]] == 1
+        if new.primitive == "requantize":
+            return _narrowed_first(new, inner) if is_private else None
+        return (_composed(new, inner) if is_private else None) or _without_identity(new)
 
     return ir.rewrite_knowing(program, merged)
 
 
 def has_known_indices(node: Node) -> bool:
     return node.primitive == "gather" and all(map(is_folded, node.operands[1:]))
+
+
+def _narrowed_first(requantize: Node, gather: Node) -> Value | None:
+    """Before the array grows, so that less is computed and less is moved."""
+    x, *indices = gather.operands
+    if requantize["scale"].ndim or gather.result.size < x.size:
+        return None
+    return gather.replace([requantize.replace([x]).result, *indices]).result
 
 
 def _indices_by_axis(node: Node) -> dict[int, np.ndarray] | None:
@@ -45,9 +48,9 @@ def _indices_by_axis(node: Node) -> dict[int, np.ndarray] | None:
     return lists
 
 
-def _composed(outer: Node, inner: Node | None) -> Value | None:
-    first, second = inner and _indices_by_axis(inner), _indices_by_axis(outer)
-    if not (inner and first and second):
+def _composed(outer: Node, inner: Node) -> Value | None:
+    first, second = _indices_by_axis(inner), _indices_by_axis(outer)
+    if not (first and second):
         return None
     x, axes = inner.operands[0], range(min(first | second), max(first | second) + 1)
     # Along the last axis each lane has its own index, which is worth a pass of its own.

@@ -148,7 +148,9 @@ def _along_last_axes(shape: tuple[int, ...], widest: int, register: int) -> Iter
         power = min(widest, 1 << length.bit_length() >> 1)
         # Whole rows to a vector keep the pattern of a broadcast the same in every trip.
         periodic = math.lcm(row, register)
-        for lanes in dict.fromkeys([power, periodic, length]):
+        # A short row goes whole if it can, since a load from two overlapping stores stalls.
+        widths = [power, periodic, length] if length % 4 else [length, power, periodic]
+        for lanes in dict.fromkeys(widths):
             if lanes <= min(length, 3 * widest // 2):
                 yield _nest(shape, split, lanes)
         if length >= 16 * widest:
