@@ -360,4 +360,5 @@ def _slabs(node: Node) -> Iterator[tuple[tuple[int, ...], Shape]]:
     for axis, (before, after) in enumerate(node["padding"]):
         for start, size in ((0, before), (before + x.shape[axis], after)):
             starts = (*corner[:axis], start, *[0] * (x.rank - axis - 1))
-            yield starts, (*x.shape[:axis], size, *node.result.shape[axis + 1 :])
+            if size:
+                yield starts, (*x.shape[:axis], size, *node.result.shape[axis + 1 :])
