@@ -90,6 +90,12 @@ def test_the_parts_of_a_padded_image_are_written_together(rng):
     assert len(compiled.kernels) == 2  # the other fills the border
 
 
+def test_one_long_row_is_left_for_a_chain(rng):
+    x = random_array(rng, "float32", (1, 100_000))
+    compiled = assert_native_evaluates(rms_norm, x, instruction_set="avx2", relative=1e-5)
+    assert compiled.kernels[-1].rows is None
+
+
 def test_a_value_that_a_loop_carries_stays_in_memory(rng):
     def function(x):
         def body(i, x, total):

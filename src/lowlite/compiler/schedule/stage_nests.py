@@ -62,7 +62,7 @@ def staged_nest(
         assert buffer is not None
         alone = Kernel([Store(band, buffer)], kernel.inputs, ir.schedule([band], kernel.inputs), ())
         passes.append(Pass(cheapest_nest(alone, alone.stores[0], machine, 0), 1))
-    bands = loops({"bands": ir.ceiling_divide(rows, height)}, is_shared)
+    bands = loops({"bands": ir.ceiling_divide(rows, height)}, is_shared and rows > height)
     return StagedNest(bands, rows, height, tuple(passes), private)
 
 

@@ -18,6 +18,7 @@ from lowlite.compiler.schedule.memref import Allocation, MemRef
 from lowlite.compiler.schedule.specs import SHARED_CYCLES
 from lowlite.compiler.schedule.stage_nests import row_axes
 from lowlite.compiler.schedule.steps import Step, buffers_of, steps_in
+from lowlite.compiler.select.primitives import MOST_STACK_BYTES
 from lowlite.ir import Node, Trait, Value
 from lowlite.machines.description import Machine
 
@@ -58,12 +59,13 @@ def _candidates(steps: Sequence[Step | Kernel]) -> Iterator[Kernel]:
     for step in steps:
         if not isinstance(step, Kernel) or step.anchor or not step.is_divisible:
             return
-        if all(
-            x.value not in step.inputs and x.value.node.primitive == "broadcast"
-            for x in step.stores
-        ):
+        if all(_is_fill(store.value, step) for store in step.stores):
             return
         yield step
+
+
+def _is_fill(x: Value, kernel: Kernel) -> bool:
+    return x not in kernel.inputs and x.node.primitive == "broadcast"
 
 
 def _rows_of(kernel: Kernel, machine: Machine) -> int:
@@ -100,6 +102,9 @@ class _Group:
         targets = {store.buffer.allocation for store in kernel.stores}
         is_related = not self._written or not (read.keys() | targets).isdisjoint(self._touched)
         if not is_related or not targets.isdisjoint(self._read | read):
+            return False
+        # One long row stays in no cache here, but it may as part of a chain.
+        if self._rows == 1 and max(x.bytes for x in targets) > self._machine.cache_bytes // 2:
             return False
         if not self._has_whole_rows(kernel):
             return False
@@ -149,11 +154,10 @@ class _Group:
         extents = [(store.value.shape, kernel.extent(store.value)) for store in kernel.stores]
         extents += [(node.operands[0].shape, extent) for node, extent in kernel.inner.items()]
         for shape, extent in extents:
-            cut = [axis for axis, size in enumerate(shape) if extent[axis] != size]
-            if cut and (
-                len(cut) > 1 or math.prod(shape[: cut[0]]) > 1 or self._rows % shape[cut[0]]
-            ):
-                return False
+            for axis, size in enumerate(shape):
+                counts_rows = math.prod(shape[:axis]) == 1 and self._rows % size == 0
+                if extent[axis] != size and not counts_rows:
+                    return False
         return all(x.allocation not in self._written for x in kernel.lengths.values())
 
     def _is_regular(self, kernel: Kernel) -> bool:
@@ -196,7 +200,7 @@ class _Group:
     def _private(
         self, inside: Counter[Allocation], everywhere: Counter[Allocation]
     ) -> Iterator[tuple[Allocation, int]]:
-        room = self._machine.first_level_bytes // 2
+        room = min(self._machine.first_level_bytes, MOST_STACK_BYTES) // 2
         for allocation, (pitch, _) in self._written.items():
             if inside[allocation] == everywhere[allocation] and pitch * self._height <= room:
                 room -= pitch * self._height
