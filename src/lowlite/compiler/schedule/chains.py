@@ -16,7 +16,7 @@ from lowlite.compiler.schedule.rows import Reach
 from lowlite.compiler.schedule.specs import Call
 from lowlite.ir import ceiling_divide, symbol
 
-SLIDE_BYTES = 64  # are copied at a time
+SLIDE_BYTES = 256  # are copied at a time
 # What a stage's counts are in terms of: how many rows it is to write, and where they end.
 BAND = symbol("band rows", 1), symbol("band end", 1)
 

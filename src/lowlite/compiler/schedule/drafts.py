@@ -21,6 +21,7 @@ ROW_SHARE, WEIGHT_SHARE = 1 / 2, 1 / 4  # of the second-level cache, that a band
 CALL_CYCLES = 100  # to start a kernel on a band, with the part of a tile that it does twice
 ROW_CYCLES = 20  # to start filling the border of one row
 NEAR_BYTES_PER_CYCLE = 16  # to slide rows, or to read weights again from the last-level cache
+EXPOSED = 1 / 2  # of the wait for an image that left the cache. Arithmetic hides the rest
 # Traffic between cores. These lie between the figures for cores that share a cache, and the
 # several times worse ones for cores that do not.
 MEETING_CYCLES = 5_000  # to wait for each other, and fetch the rows at the edges of their parts
@@ -99,7 +100,7 @@ class Draft:
         links, threads, machine = self.links, self.threads, self.machine
         sizes = [x.bytes / threads for x in self.images]
         spilled = sum(size for size in sizes if size > machine.cache_bytes)
-        cycles = spilled / machine.costs.bytes_per_cycle
+        cycles = EXPOSED * spilled / machine.costs.bytes_per_cycle
         cycles += sum(x.cycles / threads + MEETING_CYCLES for x in links if x.call.pieces)
         cycles += sum(x.cycles for x in links if not x.call.pieces)
         if threads > 1:
