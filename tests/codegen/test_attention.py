@@ -93,6 +93,14 @@ def test_a_query_that_is_not_finite_spoils_only_its_own_row(rng):
     assert_fused(attend(), q, k, v)
 
 
+def test_a_second_attempt_leaves_the_bits_of_other_queries(rng):
+    q, k, v = operands(rng, keys=200)
+    compiled = Native(traced(attend(), q, k, v))
+    want = compiled(q, k, v)[0].copy()
+    q[:, 3] = want[:, 3] = np.nan
+    assert_same(compiled(q, k, v), [want])
+
+
 @pytest.mark.parametrize("instruction_set", ["portable", "avx2", "avx512"])
 def test_values_whose_sum_overflows(instruction_set, rng):
     """Their mean is finite. Beside them, one query sees only a value that is barely normal."""

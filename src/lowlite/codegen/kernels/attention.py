@@ -8,12 +8,14 @@ far, a chunk of logits x that raises it to m' makes
     output = output * exp(m - m') + sum of exp(x - m') * value
 
 and the result is output / total. That output can be as large as all the values together. If it
-overflows, a second attempt divides each weight by the total, which is known by then.
+overflows, a second attempt scales that query's weights down. The other queries of the tile repeat
+the same arithmetic, so a result never depends on its neighbours or on stale padding.
 """
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -45,7 +47,7 @@ def emit_attention(frame: Frame, node: Node) -> None:
         _Attention(frame, node, nest, head, first).emit()
 
 
-class _Rows:
+class _StackMatrix:
     """A matrix on the stack, with a column for each query of the tile."""
 
     def __init__(self, builder: Emitter, nest: AttentionNest, count: int) -> None:
@@ -81,12 +83,14 @@ class _Attention:
         b, nest, (_, keys, values, *_) = self.frame.builder, self.nest, self.node.operands
         (_, self.capacity, self.depth), self.channels = keys.shape, values.shape[2]
         self.zeros = [b.constant(0, FLOAT32, nest.lanes)] * nest.vectors
-        self.queries, self.outputs = _Rows(b, nest, self.depth), _Rows(b, nest, self.channels)
+        matrix = partial(_StackMatrix, b, nest)
+        self.queries, self.outputs = matrix(self.depth), matrix(self.channels)
         # The last keys move back to fill a tile, perhaps to before the chunk's start.
-        self.weights = _Rows(b, nest, nest.rows + nest.chunk)
+        self.weights = matrix(nest.rows + nest.chunk)
         # In memory, since the products need every register.
-        self.largest, self.earlier, self.decay, self.total = (_Rows(b, nest, 1) for _ in range(4))
-        self.inverse = _Rows(b, nest, 1)  # of the first attempt's total
+        self.largest, self.earlier, self.decay, self.total = (matrix(1) for _ in range(4))
+        self.scale = matrix(1)  # of the weights
+        self.checksum = matrix(1)  # the sum of a query's results
 
     def emit(self) -> None:
         b = self.frame.builder
@@ -94,54 +98,52 @@ class _Attention:
             block = [self._read(self.node.operands[0], *at[1:]).spread(len(rows)) for at in runs]
             for i, vector in zip(rows, transposed(block), strict=True):
                 b.store(self.queries.place(i, register), vector)
-        self.largest[0] = self.earlier[0] = [x + NO_LOGIT for x in self.zeros]
+        self.scale[0] = [x + 1 for x in self.zeros]
+        # A power of two scales exactly. This one brings the sum of all the weights below 1.
+        safe_scale = b.constant(0.5 ** self.capacity.bit_length(), FLOAT32)
 
         attempts = b.variable(b.constant(0, INDEX))
         with b.loop_while(lambda: attempts.value < 2):
-            is_second = attempts.value > 0
-            self._sum_over_keys(is_second)
-            self.inverse[0] = [(~is_second).select(1 / total, 1) for total in self.total[0]]
-            has_failed = self._store()
-            attempts.value = has_failed.select(attempts.value + 1, 2)
+            self._sum_over_keys(is_scaled=attempts.value > 0)
+            self._store()
+            checksums = self.checksum[0]
+            self.scale[0] = [(~(abs(x) < np.inf)).select(safe_scale, 1) for x in checksums]
+            attempts.value = any_not_finite([*checksums]).select(attempts.value + 1, 2)
 
-    def _sum_over_keys(self, is_second: Vector) -> None:
-        b, chunk, keys = (
-            self.frame.builder,
-            self.nest.chunk,
-            self.frame.count("keys", self.capacity),
-        )
+    def _sum_over_keys(self, is_scaled: Vector) -> None:
+        b, chunk = self.frame.builder, self.nest.chunk
+        keys = self.frame.count("keys", self.capacity)
         with b.loop(self.channels) as i:
             self.outputs[i] = self.zeros
         self.total[0] = self.zeros
+        self.largest[0] = self.earlier[0] = [x + NO_LOGIT for x in self.zeros]
         with b.loop(ceiling_divide(keys, chunk)) as number:
             start, count = number * chunk, smaller(keys - number * chunk, chunk)
             self._score(start, count)
             self._exponentiate(count)
-            with b.when(is_second, is_rare=True), b.loop(count) as j:
+            with b.when(is_scaled, is_rare=True), b.loop(count) as j:
                 row = self.nest.rows + j
-                self.weights[row] = _times(self.weights[row], self.inverse[0])
+                self.weights[row] = _times(self.weights[row], self.scale[0])
             self._mix(start, count)
 
-    def _store(self) -> Vector:
-        """Gives whether some result is not finite."""
-        frame, checksum = self.frame, self.frame.builder.variable(self.zeros[0])
+    def _store(self) -> None:
+        """Writes outputs / (total * scale), and sums them in the checksum."""
+        frame, inverse = self.frame, self.total  # it takes the total's place
+        inverse[0] = [1 / x for x in _times(self.total[0], self.scale[0])]
+        self.checksum[0] = self.zeros
         with self._blocks(self.channels) as (rows, register, runs):
-            results = [
-                self.outputs.load(i, register) * self.inverse.load(0, register) for i in rows
-            ]
+            results = [self.outputs.load(i, register) * inverse.load(0, register) for i in rows]
             for position, run in zip(runs, transposed(results), strict=True):
                 frame.store(frame.kernel.stores[0].buffer, position, run)
-            checksum.value += sum(results[1:], results[0])
-        return any_not_finite([checksum.value])
+            checksum = sum(results, self.checksum.load(0, register))
+            frame.builder.store(self.checksum.place(0, register), checksum)
 
     @contextmanager
     def _blocks(self, size: int) -> Iterator[tuple[list[Dimension], Dimension, list[Position]]]:
         """Loops to transpose in. Gives a few rows, a register, and each query's run of those."""
         frame, lanes, height = self.frame, self.nest.lanes, min(size, BLOCK_ROWS)
-        with frame.builder.loops([self.nest.vectors, ceiling_divide(size, height)]) as (
-            register,
-            i,
-        ):
+        trips = [self.nest.vectors, ceiling_divide(size, height)]
+        with frame.builder.loops(trips) as (register, i):
             top, first = smaller(i * height, size - height), self.first + register * lanes
             run = top + frame.lanes(height)
             runs: list[Position] = [(self.head, first + q, run) for q in range(lanes)]
