@@ -7,7 +7,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO, TypeAlias
 
-from lowlite.errors import InputError
+from lowlite.errors import InputError, check_path
 from lowlite.system.permissions import copy_permissions
 
 Content: TypeAlias = bytes | bytearray | list[Any] | Iterator[Any]  # one buffer, or several
@@ -35,6 +35,7 @@ def write_outputs(outputs: Mapping[Path, Content]) -> None:
     drafts, streams = dict[Path, Path](), list[Path]()
     try:
         for path, content in outputs.items():
+            check_path(path)
             with _writing(path):
                 if _is_stream(path):
                     streams.append(path)

@@ -1,5 +1,6 @@
 """A compile holds neither a large model's file nor its packed weights."""
 
+import io
 import os
 import sys
 import tracemalloc
@@ -13,6 +14,7 @@ import lowlite
 from lowlite.ir import deferred
 from lowlite.jit import source
 from lowlite.model import elements
+from lowlite.system import pages
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="Windows keeps the file in memory")
 UNITS, DEPTH = 8192, 1024
@@ -88,6 +90,25 @@ def test_llvm_leaves_memory_and_still_compiles_afterwards(path, rng):
     run._session.source.release()
     assert resident() < before / 4
     check(run, path, rng, rows=3)
+
+
+@pytest.mark.parametrize("changed", ["Anonymous", "Swap"])
+def test_pages_that_the_loader_has_written_are_never_evicted(changed, monkeypatch):
+    """Eviction would undo their relocations, also while they are swapped out."""
+
+    def mapping(heading, **sizes):
+        sizes = {"Size": 8, "Rss": 4, "Anonymous": 0, "Swap": 0, "SwapPss": 0} | sizes
+        lines = [f"{name}: {size:8} kB" for name, size in sizes.items()]
+        return "\n".join([heading, *lines, "VmFlags: rd mr mw me\n"])
+
+    evicted, smaps = [], mapping("1000-3000 r-xp 0 fe:00 1 /lib/libmine.so")
+    smaps += mapping("3000-5000 r--p 0 fe:00 1 /lib/libmine.so", **{changed: 4})
+    smaps += mapping("5000-7000 rw-p 0 fe:00 1 /lib/libmine.so")
+    smaps += mapping("7000-9000 r-xp 0 fe:00 2 /lib/libother.so")
+    monkeypatch.setattr(pages, "open", lambda *_: io.BytesIO(smaps.encode()), raising=False)
+    monkeypatch.setattr(pages, "evict_pages", lambda *span: evicted.append(span))
+    pages.page_out_library("libmine")
+    assert evicted == [(0x1000, 0x2000)]
 
 
 @pytest.mark.parametrize("trouble", ["no folder", "full disk"])

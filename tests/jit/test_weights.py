@@ -1,6 +1,7 @@
 """Shapes, signatures and interpreters share one copy of a model's packed weights."""
 
 import gc
+import hashlib
 import mmap
 import sys
 from pathlib import Path
@@ -10,8 +11,11 @@ import pytest
 from support import assert_close, litert
 
 import lowlite
+from lowlite import ir
+from lowlite.ir.recipes import Recipe
 from lowlite.jit import library
 from lowlite.runtime import instance
+from lowlite.runtime.weights import Packer
 
 WIDTH = 512
 WEIGHTS = np.random.default_rng(0).normal(0, 0.1, (WIDTH, WIDTH)).astype(np.float32)
@@ -93,3 +97,23 @@ def test_alternating_shapes_load_nothing_again_however_large(path, rng, monkeypa
     monkeypatch.setattr(instance, "Image", None)
     for rows in 1, 2, 1, 2:
         check(run, path, rng, rows)
+
+
+def test_another_version_of_lowlite_leaves_these_weights_alone(path, rng, monkeypatch):
+    """Its recipes have the same digests, but may mean something else."""
+    check(lowlite.compile(path), path, rng, 1)
+    gc.collect()
+    with monkeypatch.context() as other:
+        other.setattr("lowlite.jit.cache.source_stamp", lambda: "another version")
+        other.setattr(Recipe, "computed", lambda self: np.zeros(self.shape, self.dtype))
+        assert not lowlite.compile(path)(np.ones((1, WIDTH), np.float32)).any()
+    gc.collect()
+    check(lowlite.compile(path), path, rng, 1)
+
+
+def test_an_array_that_spells_out_a_recipe_has_a_place_of_its_own():
+    recipe, packer = Recipe(-ir.constant(WEIGHTS)), Packer()
+    heading = repr(("Recipe", recipe.dtype, recipe.shape)).encode()
+    spelled = b"".join([heading, *recipe.identity()])
+    assert hashlib.sha256(spelled).hexdigest().startswith(recipe.digest)
+    assert packer.place(np.frombuffer(spelled, np.uint8)) != packer.place(recipe)

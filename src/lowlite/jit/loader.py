@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from typing import TYPE_CHECKING
 
-from lowlite.errors import InputError
+from lowlite.errors import InputError, check_path
 from lowlite.jit import outline, segments
 from lowlite.jit.cache import IN_MEMORY, Cache, DiskCache, KernelCache, cached, digest, host_stamp
 from lowlite.jit.llvm import require_llvm
@@ -33,6 +33,7 @@ def loader_for(
     if not isinstance(compiled, str | os.PathLike | None):
         raise InputError(f"compiled takes the path of a file, not {type(compiled).__name__}.")
     path = os.fspath(os.environ.get("LOWLITE_COMPILED", "") if compiled is None else compiled)
+    check_path(path)
     with delaying_forks(may_log=False):
         source = model if isinstance(model, Source) else Source(model)
     return Loader(source, bool(exact), threads, compiled=path)

@@ -92,7 +92,7 @@ class Packer:
             array = _bytes_of(array)
             digest = hashlib.sha256(array.data).hexdigest()[:32]
         else:
-            digest = array.digest
+            digest = f"recipe {array.digest}"  # so that no array's content can pass for it
         if digest in self._stored:
             return self._stored[digest]
         if digest not in self._offsets:
@@ -102,7 +102,7 @@ class Packer:
 
     @property
     def key(self) -> str:
-        """Of the new pack. Equal keys mean equal bytes."""
+        """Of the new pack. In one version of lowlite, equal keys mean equal bytes."""
         return hashlib.sha256(
             repr((self._offsets, self._pool.size, self.guards)).encode()
         ).hexdigest()

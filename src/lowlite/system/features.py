@@ -4,6 +4,8 @@ import ctypes
 import sys
 from functools import cache
 
+import numpy as np
+
 from lowlite.system import c_library
 from lowlite.system.pages import map_code
 
@@ -39,8 +41,8 @@ def cpu_features() -> frozenset[str]:
 
 def _has_avx_vnni() -> bool:
     """Every CPU with AVX2 has leaf 7, and gives zeros for a subleaf that it lacks."""
-    code = map_code(_CPUID_7_1)
-    return bool(ctypes.CFUNCTYPE(ctypes.c_uint32)(ctypes.addressof(code.obj))() >> 4 & 1)  # type: ignore[arg-type]
+    code = np.asarray(map_code(_CPUID_7_1))
+    return bool(ctypes.CFUNCTYPE(ctypes.c_uint32)(code.ctypes.data)() >> 4 & 1)
 
 
 def _arm_features() -> dict[str, int]:

@@ -6,19 +6,32 @@ import os
 import re
 import sys
 import weakref
+from collections.abc import Callable
 from contextlib import suppress
 from ctypes import c_int, c_size_t, c_uint32, c_void_p
 from typing import BinaryIO
 
+import numpy as np
+
 from lowlite.system import c_library
 
 
-def _owning(address: int, size: int, release: object, *arguments: int) -> memoryview:
-    """A read-only view, which calls `release` when the last view of it has gone."""
-    memory = (ctypes.c_ubyte * size).from_address(address)
-    # Not at exit, when other threads may still be running in it.
-    weakref.finalize(memory, release, address, *arguments).atexit = False  # type: ignore[arg-type]
-    return memoryview(memory).cast("B").toreadonly()
+class _Pages:
+    """Owns some memory, and calls `release` when the last view of it has gone."""
+
+    def __init__(self, address: int, size: int, release: Callable[..., object], *arguments: int):
+        self.address, self.size = address, size
+        data = address, True  # read-only
+        self.__array_interface__ = {"version": 3, "typestr": "|u1", "shape": (size,), "data": data}
+        # Not at exit, when other threads may still be running in it.
+        weakref.finalize(self, release, address, *arguments).atexit = False
+
+    def view(self) -> memoryview:
+        return np.asarray(self).data
+
+
+class _FilePages(_Pages):
+    """Evicting these loses nothing, since the system reads them again."""
 
 
 if sys.platform == "win32":
@@ -35,7 +48,7 @@ if sys.platform == "win32":
         """A copy that can be run and not changed."""
         if not (address := _kernel.VirtualAlloc(None, len(code), _COMMIT_AND_RESERVE, _READ_WRITE)):
             raise ctypes.WinError(ctypes.get_last_error())
-        memory = _owning(address, len(code), _kernel.VirtualFree, 0, _RELEASE)
+        memory = _Pages(address, len(code), _kernel.VirtualFree, 0, _RELEASE).view()
         ctypes.memmove(address, code, len(code))
         if not _kernel.VirtualProtect(address, len(code), _READ_EXECUTE, ctypes.byref(c_uint32())):
             raise ctypes.WinError(ctypes.get_last_error())
@@ -77,7 +90,7 @@ else:
         """A copy that can be run and not changed."""
         size = len(code)
         address = _map(size, mmap.PROT_READ | mmap.PROT_WRITE, mmap.MAP_PRIVATE | mmap.MAP_ANON)
-        memory = _owning(address, size, _munmap, size)
+        memory = _Pages(address, size, _munmap, size).view()
         ctypes.memmove(address, code, size)
         if _mprotect(address, size, mmap.PROT_READ | mmap.PROT_EXEC):
             raise _last_error()
@@ -90,9 +103,7 @@ else:
         """Unlike Python's own mappings, this does not keep the file open."""
         size = os.fstat(file.fileno()).st_size
         address = _map(size, mmap.PROT_READ, mmap.MAP_PRIVATE, file.fileno())
-        memory = _owning(address, size, _munmap, size)
-        memory.obj.file_pages = address, size  # type: ignore[attr-defined]
-        return memory
+        return _FilePages(address, size, _munmap, size).view()
 
     def read_at(file: BinaryIO, offset: int, size: int) -> bytes:
         """The file's position is left alone, since forked processes share it."""
@@ -111,17 +122,20 @@ def page_out(view: object) -> None:
     """If it is an array or a memoryview within what `map_file` gave, evict all of that file."""
     while (owner := getattr(view, "base", getattr(view, "obj", None))) is not None:
         view = owner
-    if pages := getattr(view, "file_pages", None):
-        evict_pages(*pages)
+    if isinstance(view, _FilePages):
+        evict_pages(view.address, view.size)
 
 
 def page_out_library(name: str) -> None:
     """Evict a shared library's code and tables, which Linux then reads again as they are used."""
     with suppress(OSError), open("/proc/self/smaps", "rb") as file:
-        # Relocations and breakpoints make pages anonymous, and eviction would undo them.
-        pattern = rb"^(\w+)-(\w+) r-.p .*/%b.*\n(?:[A-Z].*\n)*?Anonymous: +0 kB" % name.encode()
-        for start, end in re.findall(pattern, file.read(), re.MULTILINE):
-            evict_pages(int(start, 16), int(end, 16) - int(start, 16))
+        # A read-only mapping of the library, and the lines that describe it.
+        pattern = rb"^(\w+)-(\w+) r-.p .*/%b.*\n((?:[A-Z].*\n)*)" % name.encode()
+        for start, end, details in re.findall(pattern, file.read(), re.MULTILINE):
+            sizes = dict(re.findall(rb"(\w+): +(\d+) kB", details))
+            # Relocations and breakpoints make pages anonymous, and eviction would undo them.
+            if sizes.get(b"Anonymous") == sizes.get(b"Swap") == b"0":
+                evict_pages(int(start, 16), int(end, 16) - int(start, 16))
 
 
 def blank_pages(size: int) -> mmap.mmap:

@@ -6,6 +6,7 @@ import pytest
 from model import samples
 from model.oracle import make
 
+import lowlite
 from lowlite.errors import InputError, ModelError, UnsupportedError
 from lowlite.model import content_of, load
 
@@ -131,8 +132,6 @@ def test_sources_that_cannot_be_read(tmp_path):
         load(tmp_path / "absent.tflite")
     with pytest.raises(InputError, match="not a file"):
         load(tmp_path)
-    with pytest.raises(InputError, match="NUL byte"):
-        load("a\0b")
     with pytest.raises(InputError, match="not NoneType"):
         load(None)
 
@@ -153,3 +152,11 @@ def test_files_that_are_not_models(tmp_path, content, advice):
         ModelError, match=rf"other\.tflite is not a TensorFlow Lite model.*{advice}"
     ):
         load(tmp_path / "other.tflite")
+
+
+def test_a_path_cannot_hold_a_nul_byte():
+    b = lowlite.Builder()
+    model = b.build(b.op("NEG", [b.input((1,))], b.tensor((1,))))
+    for use in load, model.save, lambda path: lowlite.compile(model, compiled=path):
+        with pytest.raises(InputError, match="NUL byte"):
+            use("a\0b")

@@ -13,7 +13,7 @@ from typing import TypeAlias, TypeVar
 
 import numpy as np
 
-from lowlite.errors import InputError, ModelError, UnsupportedError
+from lowlite.errors import InputError, ModelError, UnsupportedError, check_path
 from lowlite.model.calls import live_graphs
 from lowlite.model.format import schema, validation
 from lowlite.model.format.archive import split_tail
@@ -66,8 +66,7 @@ def content_of(source: ModelSource) -> bytes | memoryview:
 
 
 def _map(path: str | os.PathLike[str]) -> bytes | memoryview:
-    if "\0" in (name := os.fsdecode(path)):
-        raise InputError(f"Cannot open {name[:80]!r}: a path cannot hold a NUL byte.")
+    check_path(path)
     try:
         status = os.stat(path)
         if not stat.S_ISREG(status.st_mode):
