@@ -51,6 +51,8 @@ def test_ctrl_c_ends_the_answer_and_keeps_the_chat(command, bundle, monkeypatch)
 
     def generate(self, messages, **options):
         asked.append([x["content"] for x in messages])
+        if messages[-1]["content"] == "withdrawn":
+            raise KeyboardInterrupt
         yield "a\x1b[2J\x9b\r\u202e\tb\n"
         if messages[-1]["content"] == "long":
             raise KeyboardInterrupt
@@ -61,6 +63,9 @@ def test_ctrl_c_ends_the_answer_and_keeps_the_chat(command, bundle, monkeypatch)
     assert (outcome.status, outcome.out) == (0, "a\\x1b[2J\\x9b\\r\\u202e\tb\n\n" * 2)
     assert asked == [["long"], ["long", "a\x1b[2J\x9b\r\u202e\tb\n", "short"]]
     assert command("chat", bundle, "long").status == 130
+    monkeypatch.setattr("sys.stdin", io.StringIO("withdrawn\nshort\n"))
+    assert command("chat", bundle).status == 0
+    assert asked[-2:] == [["withdrawn"], ["short"]]
 
 
 def test_standard_input_that_is_not_text_or_is_closed(command, bundle, monkeypatch):

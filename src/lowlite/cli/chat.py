@@ -115,7 +115,8 @@ def _answer(generate: Generate, messages: Messages, prompt: str) -> bool:
             print(_harmless(piece), end="", flush=True)
         is_whole = True
     print(flush=True)
-    messages += [question, {"role": "assistant", "content": answer}]
+    if answer or is_whole:  # a model would imitate an empty answer
+        messages += [question, {"role": "assistant", "content": answer}]
     return is_whole
 
 
