@@ -12,7 +12,7 @@ import lowlite
 from lowlite.api.profile import profile
 from lowlite.codegen.isa import INSTRUCTION_SETS
 from lowlite.compiler.schedule import chaining
-from lowlite.compiler.schedule.drafts import Draft
+from lowlite.compiler.schedule.chain_drafts import Draft
 from lowlite.compiler.schedule.planner import schedule_program
 from lowlite.compiler.schedule.printer import format_schedule
 from lowlite.compiler.schedule.steps import chains_in
@@ -201,7 +201,7 @@ def test_line_buffers_take_less_memory_and_are_listed():
     assert "for bands of" in format_schedule(banded) and "lines0" in format_schedule(banded)
 
 
-def test_a_profile_counts_each_stage_once(monkeypatch):
+def test_a_profile_counts_each_link_once(monkeypatch):
     model = mobilenet("float32", 32)
     inputs = random_inputs(model, np.random.default_rng(0))
 

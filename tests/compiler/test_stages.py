@@ -93,7 +93,7 @@ def test_the_parts_of_a_padded_image_are_written_together(rng):
 def test_one_long_row_is_left_for_a_chain(rng):
     x = random_array(rng, "float32", (1, 100_000))
     compiled = assert_native_evaluates(rms_norm, x, instruction_set="avx2", relative=1e-5)
-    assert compiled.kernels[-1].rows is None
+    assert compiled.kernels[-1].staging is None
 
 
 def test_a_value_that_a_loop_carries_stays_in_memory(rng):
@@ -140,7 +140,7 @@ def test_a_size_that_a_run_decides(open_axis, builds, rng):
     for size in (70, 100, 1, 2, 16, 17, 33, 127):
         x = random_array(rng, "float32", ir.with_entry((70, 70), open_axis, size))
         assert_close(invoke(it, [x]), litert(model(x.shape), [x]))
-    staged = [call for call in calls_in(Native(builds[-1][0]).schedule().steps) if call.kernel.rows]
-    assert [len(call.counts) for call in staged if len(call.kernel.stores) > 3] == [1] * (
-        not open_axis
-    )
+    calls = calls_in(Native(builds[-1][0]).schedule().steps)
+    softmaxes = [call for call in calls if call.kernel.staging and len(call.kernel.stores) > 3]
+    # An open count of rows is the kernel's one argument. Rows of an open length are not staged.
+    assert [len(call.counts) for call in softmaxes] == ([1] if open_axis == 0 else [])

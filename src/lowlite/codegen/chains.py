@@ -4,18 +4,18 @@ from collections.abc import Callable, Mapping, Sequence
 
 from lowlite.codegen.llvm.emitter import INDEX, Emitter, Pointer, Share
 from lowlite.codegen.llvm.vector import Vector
-from lowlite.compiler.schedule.chains import BAND, SLIDE_BYTES, Chain, LineBuffer, Stage
+from lowlite.compiler.schedule.chains import BAND, SLIDE_BYTES, Chain, LineBuffer, Link
 from lowlite.compiler.schedule.fills import FillSpec
 from lowlite.compiler.schedule.memref import Allocation
 from lowlite.ir import ceiling_divide
 from lowlite.ir.dimensions import substitute, symbols_in
 
 Origins = Mapping[Allocation, Pointer]  # where row 0 of each inner image would be
-StageCall = Callable[[Stage, Vector, Vector, Origins], None]  # on the rows first..end
+LinkCall = Callable[[Link, Vector, Vector, Origins], None]  # on the rows first..end
 
 
 def emit_bands(
-    b: Emitter, chain: Chain, share: Share | None, scratch: Pointer, call: StageCall
+    b: Emitter, chain: Chain, share: Share | None, scratch: Pointer, call: LinkCall
 ) -> None:
     """Over all of the chain's rows, or a `share` of them."""
     first, end = b.constant(0, INDEX), b.constant(chain.rows, INDEX)
@@ -26,12 +26,12 @@ def emit_bands(
         top = next_top.value
         next_top.value = bottom = (top + chain.height).minimum(end)
         origins = {image: _origin(b, scratch, x, top) for image, x in chain.buffers.items()}
-        for stage in chain.stages:
-            scale, start, stop = stage.reach
+        for link in chain.links:
+            scale, start, stop = link.reach
             low = (top * scale + stop).maximum((first * scale + start).maximum(0))
-            high = (bottom * scale + stop).minimum(stage.rows)
+            high = (bottom * scale + stop).minimum(link.rows)
             with b.when(low < high):
-                call(stage, low, high, origins)
+                call(link, low, high, origins)
         with b.when(bottom < end):
             for x in chain.buffers.values():
                 if x.kept:
@@ -44,19 +44,19 @@ def emit_bands(
             call(border, low, high, {})
 
 
-def emit_stage(
-    b: Emitter, symbol: str, stage: Stage, first: Vector, end: Vector, pointers: Sequence[Pointer]
+def emit_link(
+    b: Emitter, symbol: str, link: Link, first: Vector, end: Vector, pointers: Sequence[Pointer]
 ) -> None:
     """Calls its kernel on the rows first..end."""
-    call, rows = stage.call, b.symbol(end - first, 1, stage.rows)
+    call, rows = link.call, b.symbol(end - first, 1, link.rows)
     if isinstance(call.spec, FillSpec):
         _, lists = call.arguments
-        steps = stage.row_bytes, lists.strides[0] * lists.dtype.itemsize
+        steps = link.row_bytes, lists.strides[0] * lists.dtype.itemsize
         with b.loop(rows) as i:
             row = first + b.index(i)
             b.invoke(symbol, *(b.offset(x, row * n) for x, n in zip(pointers, steps, strict=True)))
         return
-    band = dict(zip(symbols_in(BAND), (rows, b.symbol(end, 1, stage.rows)), strict=True))
+    band = dict(zip(symbols_in(BAND), (rows, b.symbol(end, 1, link.rows)), strict=True))
     b.invoke(symbol, *(b.index(substitute(count, band)) for count in call.counts), *pointers)
 
 

@@ -6,14 +6,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from lowlite.codegen.chains import Origins, emit_bands, emit_stage
+from lowlite.codegen.chains import Origins, emit_bands, emit_link
 from lowlite.codegen.float_modes import FloatMode, float_mode
 from lowlite.codegen.isa import INSTRUCTION_SETS
 from lowlite.codegen.llvm.emitter import INDEX, Emitter, Pointer, Share
 from lowlite.codegen.llvm.narrow import emitter_for
 from lowlite.codegen.llvm.vector import BOOL, Vector, join
 from lowlite.codegen.sharing import emit_sharing
-from lowlite.compiler.schedule.chains import Chain, Stage
+from lowlite.compiler.schedule.chains import Chain, Link
 from lowlite.compiler.schedule.kernel import Kernel
 from lowlite.compiler.schedule.memref import Allocation, MemRef
 from lowlite.compiler.schedule.specs import Call, KernelSpec, Spec
@@ -149,16 +149,16 @@ class Entry:
         """The thread's `own` line buffers lie that far beyond the first thread's."""
         scratch = b.offset(_follow(b, table, fields.SCRATCH), own)
 
-        def call(stage: Stage, first: Vector, end: Vector, origins: Origins) -> None:
+        def call(link: Link, first: Vector, end: Vector, origins: Origins) -> None:
             def pointer(x: MemRef) -> Pointer:
                 if origin := origins.get(x.allocation):
                     return b.offset(origin, x.start * x.dtype.itemsize)
                 return self._pointer(b, table, x)
 
-            pointers = [*map(pointer, stage.call.arguments)]
-            is_first = first.equals(max(stage.reach.start, 0)) if self._options.profile else None
-            with self._profiled(b, table, stage.call.kernel, is_first):
-                emit_stage(b, self._symbols[stage.call.spec], stage, first, end, pointers)
+            pointers = [*map(pointer, link.call.arguments)]
+            is_first = first.equals(max(link.reach.start, 0)) if self._options.profile else None
+            with self._profiled(b, table, link.call.kernel, is_first):
+                emit_link(b, self._symbols[link.call.spec], link, first, end, pointers)
 
         emit_bands(b, chain, share, scratch, call)
 

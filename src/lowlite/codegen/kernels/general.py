@@ -6,7 +6,6 @@ from itertools import islice
 
 from lowlite.codegen.expressions import Expressions
 from lowlite.codegen.frame import Frame
-from lowlite.compiler.schedule.nests import Nest
 from lowlite.compiler.schedule.stage_nests import StagedNest, reductions_for, row_axes
 from lowlite.compiler.schedule.vectorizing import VectorNest
 from lowlite.ir import smaller
@@ -39,7 +38,8 @@ def _emit_stages(frame: Frame, nest: StagedNest) -> None:
             frame.keep_on_stack(argument, nest.height * pitch, first * pitch)
         for within, count in nest.passes:
             stores = list(islice(remaining, count))
-            values = Expressions(frame, alike=reductions_for(frame.kernel, stores) * (count > 1))
+            alike = reductions_for(frame.kernel, stores) if count > 1 else []
+            values = Expressions(frame, alike=alike)
             shape = stores[0].value.shape
             with _positions(frame, within) as (row, *rest):
                 position = (*unflatten(first + row, shape[: row_axes(shape, nest.rows)]), *rest)
@@ -48,7 +48,6 @@ def _emit_stages(frame: Frame, nest: StagedNest) -> None:
 
 
 @contextmanager
-def _positions(frame: Frame, nest: Nest) -> Iterator[Position]:
-    assert isinstance(nest, VectorNest)
+def _positions(frame: Frame, nest: VectorNest) -> Iterator[Position]:
     with frame.loops(nest.loops) as counters:
         yield nest.position(counters, frame.lanes(nest.lanes * nest.rows))

@@ -9,7 +9,7 @@ from lowlite import ir
 from lowlite.compiler.passes.simplify import array_of, is_folded
 from lowlite.ir import Node, Program, Trait, Value
 
-LONGEST_CHAIN = 64  # nodes between two layers
+MOST_STEPS = 64  # nodes between two layers
 
 
 def drop_dead_channels(program: Program, multiple: int, least_share: float = 0) -> Program:
@@ -42,7 +42,7 @@ class _Pruner:
         if count >= (1 - self._least_share) * is_dead.size:
             return None
         kept = np.sort(np.argsort(is_dead, kind="stable")[:count])
-        if (fewer := self._only(kept, old.operands[0], x, LONGEST_CHAIN)) is None:
+        if (fewer := self._only(kept, old.operands[0], x, MOST_STEPS)) is None:
             return None
         self.has_changed = True
         return new.replace([fewer, ir.constant(weights[..., kept])]).result
@@ -69,9 +69,8 @@ class _Pruner:
         operands = []
         for before, operand in pairs:
             is_spread = operand.shape[-1:] in ((), (1,))
-            if (
-                y := operand if is_spread else self._only(kept, before, operand, depth - 1)
-            ) is None:
+            y = operand if is_spread else self._only(kept, before, operand, depth - 1)
+            if y is None:
                 return None
             operands.append(y)
         if np.shape(scale := node.attributes.get("scale", 1))[-1:] in ((), (1,)):

@@ -27,7 +27,7 @@ def has_known_indices(node: Node) -> bool:
 
 
 def _narrowed_first(requantize: Node, gather: Node) -> Value | None:
-    """Before the array grows, so that less is computed and less is moved."""
+    """Requantizes before the array grows, so that less is computed and less is moved."""
     x, *indices = gather.operands
     if requantize["scale"].ndim or gather.result.size < x.size:
         return None
@@ -35,7 +35,7 @@ def _narrowed_first(requantize: Node, gather: Node) -> Value | None:
 
 
 def _indices_by_axis(node: Node) -> dict[int, np.ndarray] | None:
-    """If each of its indices is a list that moves along one axis alone."""
+    """The gather's indices for each axis, if each is a list that varies along that axis alone."""
     (x, *indices), first = node.operands, node["axis"]
     if node.result.rank != x.rank:
         return None

@@ -5,7 +5,7 @@ import math
 from lowlite import ir
 from lowlite.ir import Node, Program, Value, with_entry
 
-PASS_TERMS = 16  # that take as long as one more pass over the image
+PASS_TERMS = 16  # one more pass over the image takes as long as this many terms
 
 
 def separate_pools(program: Program) -> Program:

@@ -1,23 +1,24 @@
 """A chain: kernels that take turns on a band of rows, with line buffers between them.
 
-Rows are counted in the last kernel's result, and each other kernel has a `Reach` from those. For
-the band `top..top + height`, a stage writes the rows that its readers need and it has not yet
-written: those from `scale * top + stop` on. So it runs `stop` rows ahead of the band.
+Each kernel is a link. A band's rows are counted in the last link's result, and each other link has
+a `Reach` from those. For the band `top..top + height`, a link writes the rows that its readers need
+and it has not yet written: those from `scale * top + stop` on. So it runs `stop` rows ahead of the
+band. Before a 3x3 window, for example, a link runs two rows ahead.
 
 A thread's part of the rows begins with nothing written. It starts a few rows above the part, and
-each stage skips the rows that come before its `start`.
+each link skips the rows that come before its `start`.
 """
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from lowlite.compiler.schedule.memref import Allocation
-from lowlite.compiler.schedule.rows import Reach
+from lowlite.compiler.schedule.reaches import Reach
 from lowlite.compiler.schedule.specs import Call
 from lowlite.ir import ceiling_divide, symbol
 
-SLIDE_BYTES = 256  # are copied at a time
-# What a stage's counts are in terms of: how many rows it is to write, and where they end.
+SLIDE_BYTES = 256  # how many a slide copies at a time
+# A link's loop counts depend on two symbols: how many rows it writes now, and where those end.
 BAND = symbol("band rows", 1), symbol("band end", 1)
 
 
@@ -37,8 +38,8 @@ class LineBuffer:
 
 
 @dataclass(frozen=True)
-class Stage:
-    """Its call takes a range of its `rows`. A border's is made once for each row."""
+class Link:
+    """A kernel that is called on a range of its `rows`. A border's is called once for each row."""
 
     call: Call
     rows: int
@@ -48,25 +49,25 @@ class Stage:
 
 @dataclass(frozen=True)
 class Chain:
-    stages: Sequence[Stage]
+    links: Sequence[Link]
     buffers: Mapping[Allocation, LineBuffer]  # by the image that each stands for
     height: int  # of a band
-    pieces: int = 0  # for each thread, if threads divide the rows
-    border: Stage | None = None  # of the result. Each thread fills it around its own rows
+    pieces: int = 0  # how many each thread gets, or 0 if threads do not divide the rows
+    border: Link | None = None  # of the result. Each thread fills it around its own rows
 
     @property
     def calls(self) -> list[Call]:
-        return [stage.call for stage in (*self.stages, self.border) if stage]
+        return [link.call for link in (*self.links, self.border) if link]
 
     @property
     def rows(self) -> int:
-        return self.stages[-1].rows
+        return self.links[-1].rows
 
     @property
     def warm_up(self) -> int:
-        return warm_up([stage.reach for stage in self.stages])
+        return warm_up([link.reach for link in self.links])
 
 
 def warm_up(reaches: Sequence[Reach]) -> int:
-    """How many rows above a part the bands must start, for every stage to begin at its start."""
+    """How many rows above a part the bands must start, for every link to begin at its start."""
     return int(max(ceiling_divide(x.stop - x.start, x.scale) for x in reaches))

@@ -37,10 +37,10 @@ class Store:
 
 
 @dataclass(frozen=True)
-class Rows:
+class Staging:
     """A kernel's stores are stages. A band of `height` rows goes through them all, in order."""
 
-    count: int
+    rows: int
     height: int
     private: Mapping[Allocation, int]  # what only its stages use, and the bytes of a row of each
 
@@ -60,7 +60,7 @@ class Kernel:
     needed: Mapping[Value, Shape] = field(default_factory=dict)
     inner: Mapping[Node, Shape] = field(default_factory=dict)
     lengths: Mapping[Symbol, MemRef] = field(default_factory=dict)
-    rows: Rows | None = None
+    staging: Staging | None = None
 
     def extent(self, x: Value) -> Shape:
         return self.needed.get(x, x.shape)

@@ -271,7 +271,7 @@ class _Region:
         stores = [s for s in stores if self.buffers.get(s.value) != s.buffer and s.value.size]
         kernels = [self.fused(root, stores)] if stores else []
         self.buffers[root.result] = own
-        # The others may yet become stages. These take longest to compile, and can start now.
+        # A kernel with an anchor is never a stage, so its long compile can start now.
         return [self.caller.call(x) if x.anchor else x for x in kernels]
 
     def fused(self, root: Node, stores: list[Store]) -> Kernel:

@@ -5,7 +5,7 @@ A spec is the key by which layers and models share code, and all that the code g
 
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from typing import Any, Literal
+from typing import Literal
 
 from lowlite.compiler.schedule.costs import cycles_per_register, estimated_cycles
 from lowlite.compiler.schedule.dataflow import Dataflow, frozen
@@ -13,7 +13,7 @@ from lowlite.compiler.schedule.fills import FillSpec, as_fill
 from lowlite.compiler.schedule.kernel import Kernel
 from lowlite.compiler.schedule.memref import MemRef
 from lowlite.compiler.schedule.nests import NESTS, Nest, ProductNest
-from lowlite.compiler.schedule.stage_nests import staged_nest
+from lowlite.compiler.schedule.stage_nests import Private, staged_nest
 from lowlite.compiler.schedule.trips import Counts, opened
 from lowlite.compiler.schedule.vectorizing import vector_nests
 from lowlite.ir import Dimension, Node, ceiling_divide
@@ -72,10 +72,10 @@ def call_for(kernel: Kernel, machine: Machine, threads: bool) -> Call:
     if anchor := kernel.anchor:
         nests = NESTS[anchor.primitive](kernel, anchor, machine, is_shared)
         spec = KernelSpec(dataflow, tuple(nests), _epilogue(kernel, anchor, machine))
-    elif rows := kernel.rows:
-        each = enumerate(rows.private.get(x.allocation) for x in arguments)
-        private = tuple((argument, pitch) for argument, pitch in each if pitch)
-        spec = _staged(dataflow, machine, is_shared, rows.count, rows.height, private)
+    elif staging := kernel.staging:
+        pitches = (staging.private.get(x.allocation) for x in arguments)
+        private = tuple((argument, pitch) for argument, pitch in enumerate(pitches) if pitch)
+        spec = _staged(dataflow, machine, is_shared, staging.rows, staging.height, private)
     else:
         splits = tuple(kernel.last_open_axis(kernel.written(x)) for x in kernel.stores)
         spec = _vectorized(dataflow, machine, is_shared, splits)
@@ -110,9 +110,11 @@ def _vectorized(
 
 
 @lru_cache(maxsize=256)
-def _staged(dataflow: Dataflow, machine: Machine, *details: Any) -> KernelSpec:
+def _staged(
+    dataflow: Dataflow, machine: Machine, is_shared: bool, rows: int, height: int, private: Private
+) -> KernelSpec:
     kernel, _ = dataflow.thawed()
-    return KernelSpec(dataflow, (staged_nest(kernel, machine, *details),))
+    return KernelSpec(dataflow, (staged_nest(kernel, machine, is_shared, rows, height, private),))
 
 
 def _epilogue(kernel: Kernel, anchor: Node, machine: Machine) -> Epilogue:

@@ -8,12 +8,11 @@ shrink to a few rows on the stack.
 import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from itertools import takewhile
 from typing import NamedTuple
 
 from lowlite import ir
 from lowlite.compiler.schedule.costs import estimated_cycles
-from lowlite.compiler.schedule.kernel import Kernel, Rows, Store
+from lowlite.compiler.schedule.kernel import Kernel, Staging, Store
 from lowlite.compiler.schedule.memref import Allocation, MemRef
 from lowlite.compiler.schedule.specs import SHARED_CYCLES
 from lowlite.compiler.schedule.stage_nests import row_axes
@@ -33,14 +32,27 @@ def in_stages(
     uses = _uses(steps) + Counter(x.allocation for x in kept)
     done = 0
     while done < len(steps):
-        kernels = list(_candidates(steps[done : done + MOST_STAGES]))
-        rows = _rows_of(kernels[0], machine) if kernels[1:] and machine.has_partial_vectors else 0
-        group = _Group(rows, machine)
-        stages = list(takewhile(group.admits, kernels)) if rows else []
-        is_shared = threads and any(estimated_cycles(x, machine) >= SHARED_CYCLES for x in stages)
-        is_merged = len(stages) > 1 and (group.is_divisible or not is_shared)
-        yield group.merged(stages, uses) if is_merged else steps[done]
-        done += len(stages) if is_merged else 1
+        group = _group_at(steps[done : done + MOST_STAGES], machine, threads)
+        yield group.merged(uses) if group else steps[done]
+        done += len(group.kernels) if group else 1
+
+
+def _group_at(steps: Sequence[Step | Kernel], machine: Machine, threads: bool) -> "_Group | None":
+    """The longest group that begins with the first step, if it is worth merging."""
+    kernels = list(_candidates(steps))
+    if len(kernels) < 2 or not machine.has_partial_vectors:
+        return None
+    if not (rows := _rows_of(kernels[0], machine)):
+        return None
+    group = _Group(rows, machine)
+    for kernel in kernels:
+        if not group.try_to_add(kernel):
+            break
+    if len(group.kernels) < 2:
+        return None
+    cycles = (estimated_cycles(x, machine) for x in group.kernels)
+    is_shared = threads and max(cycles) >= SHARED_CYCLES
+    return group if group.is_divisible or not is_shared else None
 
 
 def _uses(steps: Sequence[Step | Kernel]) -> Counter[Allocation]:
@@ -55,7 +67,7 @@ def _uses(steps: Sequence[Step | Kernel]) -> Counter[Allocation]:
 
 
 def _candidates(steps: Sequence[Step | Kernel]) -> Iterator[Kernel]:
-    """The first few, up to one that has loops of its own or only fills a border."""
+    """The leading kernels, up to one that has an anchor, must run in order, or fills a border."""
     for step in steps:
         if not isinstance(step, Kernel) or step.anchor or not step.is_divisible:
             return
@@ -69,7 +81,7 @@ def _is_fill(x: Value, kernel: Kernel) -> bool:
 
 
 def _rows_of(kernel: Kernel, machine: Machine) -> int:
-    """How many rows a first stage has, or 0. It reduces each, or writes a part of each."""
+    """The rows of a first stage, which reduces each or writes a part of each. If not one, 0."""
     store = kernel.stores[0]
     reduction = next((node for node in kernel.nodes if node.primitive == "reduce"), None)
     if not reduction:
@@ -91,13 +103,16 @@ class _Place(NamedTuple):
 
 
 class _Group:
+    """Neighbouring kernels that can be stages over the same rows."""
+
     def __init__(self, rows: int, machine: Machine) -> None:
         self._rows, self._machine = rows, machine
+        self.kernels: list[Kernel] = []
         self._written: dict[Allocation, _Place] = {}
         self._read: dict[Allocation, int] = {}  # the bytes for each row
 
-    def admits(self, kernel: Kernel) -> bool:
-        """If the next kernel can be a stage, it becomes one."""
+    def try_to_add(self, kernel: Kernel) -> bool:
+        """Makes the kernel the next stage, and says whether that was possible."""
         read = {x.allocation: x for x in kernel.inputs.values() if x.allocation.array is None}
         targets = {store.buffer.allocation for store in kernel.stores}
         is_related = not self._written or not (read.keys() | targets).isdisjoint(self._touched)
@@ -115,6 +130,7 @@ class _Group:
                 return False
         if self._rows > 1 and not (self._reads_own_rows(kernel) and self._is_regular(kernel)):
             return False
+        self.kernels.append(kernel)
         self._written = written
         for allocation, x in read.items():
             self._read[allocation] = math.prod(x.shape) * x.dtype.itemsize // self._rows
@@ -125,7 +141,7 @@ class _Group:
         return self._read | {x: place.pitch for x, place in self._written.items()}
 
     def _place(self, buffer: MemRef) -> _Place | None:
-        """If each of its rows lies within one row of its allocation."""
+        """None, unless each of the buffer's rows lies within one row of its allocation."""
         if self._rows == 1:
             return _Place(buffer.allocation.bytes, 0)
         if (split := row_axes(buffer.shape, self._rows)) is None or min(buffer.strides) < 0:
@@ -150,7 +166,7 @@ class _Group:
         return True
 
     def _has_whole_rows(self, kernel: Kernel) -> bool:
-        """Whether a run decides nothing but the count of rows, and has done so by now."""
+        """Whether its only run-time size counts rows, and is known before the first stage."""
         extents = [(store.value.shape, kernel.extent(store.value)) for store in kernel.stores]
         extents += [(node.operands[0].shape, extent) for node, extent in kernel.inner.items()]
         for shape, extent in extents:
@@ -161,7 +177,10 @@ class _Group:
         return all(x.allocation not in self._written for x in kernel.lengths.values())
 
     def _is_regular(self, kernel: Kernel) -> bool:
-        """Rows of several axes are found by division, which cancels only in dense memory."""
+        """Whether its indices stay cheap.
+
+        A row that spans several axes is found by division, which cancels only in dense memory.
+        """
         if all(self._rows in store.value.shape for store in kernel.stores):
             return True
         moves = any(node.primitive in ("transpose", "slice", "gather") for node in kernel.nodes)
@@ -169,7 +188,7 @@ class _Group:
 
     @property
     def _height(self) -> int:
-        """Of a band: a power of two that takes up to half of the first-level cache."""
+        """The rows in a band: a power of two that fits in half of the first-level cache."""
         fitting = self._machine.first_level_bytes // 2 // sum(self._touched.values())
         most = min(max(fitting, 1), 4 * self._machine.lanes)
         return min(1 << most.bit_length() >> 1, self._rows)
@@ -178,28 +197,29 @@ class _Group:
     def is_divisible(self) -> bool:
         return self._rows >= FEWEST_SHARED_BANDS * self._height
 
-    def merged(self, kernels: Sequence[Kernel], uses: Counter[Allocation]) -> Kernel:
+    def merged(self, uses: Counter[Allocation]) -> Kernel:
+        kernels = self.kernels
         inputs = {x: buffer for kernel in kernels for x, buffer in kernel.inputs.items()}
         stores, needed = [], {}
         for kernel in kernels:
             for store in kernel.stores:
                 # Later stages load the value, so the stage that computes it gets its own node.
-                x = (
-                    store.value
-                    if store.value in kernel.inputs
-                    else store.value.node.replace().result
-                )
+                is_copy = store.value in kernel.inputs
+                x = store.value if is_copy else store.value.node.replace().result
                 stores.append(Store(x, store.buffer))
                 needed[x] = kernel.extent(store.value)
         lengths = {name: x for kernel in kernels for name, x in kernel.lengths.items()}
         nodes = ir.schedule([store.value for store in stores], inputs)
         sources = dict.fromkeys(source for kernel in kernels for source in kernel.sources)
-        rows = Rows(self._rows, self._height, dict(self._private(_uses(kernels), uses)))
-        return Kernel(stores, inputs, nodes, tuple(sources), needed, lengths=lengths, rows=rows)
+        staging = Staging(self._rows, self._height, dict(self._private(_uses(kernels), uses)))
+        return Kernel(
+            stores, inputs, nodes, tuple(sources), needed, lengths=lengths, staging=staging
+        )
 
     def _private(
         self, inside: Counter[Allocation], everywhere: Counter[Allocation]
     ) -> Iterator[tuple[Allocation, int]]:
+        """The arrays that only these stages use and that fit on the stack, with their pitches."""
         room = min(self._machine.first_level_bytes, MOST_STACK_BYTES) // 2
         for allocation, (pitch, _) in self._written.items():
             if inside[allocation] == everywhere[allocation] and pitch * self._height <= room:

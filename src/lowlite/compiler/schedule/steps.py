@@ -84,7 +84,7 @@ def buffers_of(step: Step) -> Sequence[MemRef]:
             return [step.condition]
         case Branch():
             return [step.index]
-        case Chain():  # its stages take turns, so it uses all of theirs at once
+        case Chain():  # its links take turns, so it uses all of theirs at once
             used = (x for call in step.calls for x in call.arguments)
             return [x for x in used if x.allocation not in step.buffers]
     return []

@@ -27,7 +27,7 @@ class VectorNest(Nest):
     and written in runs along the other, which is how to transpose.
 
     In a block that `is_jammed`, each position sums along a register of its own, and all share one
-    loop. So dot products share their operands' loads, and wait for no one's additions.
+    loop. So dot products share their operands' loads, and their additions overlap.
     """
 
     shape: tuple[int, ...]
@@ -106,7 +106,7 @@ def _estimate(kernel: Kernel, store: Store, nest: VectorNest, machine: Machine) 
 
 
 def _is_dot_products(kernel: Kernel, machine: Machine) -> bool:
-    """Whether it computes a matrix of them, whose operands are contiguous along the depth."""
+    """Whether it computes a matrix of dot products, from operands that are contiguous in depth."""
     (store, *others), sums = kernel.stores, [x for x in kernel.nodes if x.primitive == "reduce"]
     if others or len(sums) != 1 or kernel.kind != "reduce" or not machine.has_partial_vectors:
         return False
@@ -114,11 +114,8 @@ def _is_dot_products(kernel: Kernel, machine: Machine) -> bool:
     is_product = terms.node.primitive == "multiply" and terms not in kernel.inputs
     if not (is_product and sums[0]["combiner"] == "add" and terms.dtype.itemsize == 4):
         return False
-    if (
-        len(shape) < 2
-        or shape[-1] < BLOCK_ROWS
-        or terms.shape[max(sums[0]["axes"])] < machine.lanes
-    ):
+    depth = terms.shape[max(sums[0]["axes"])]
+    if len(shape) < 2 or shape[-1] < BLOCK_ROWS or depth < machine.lanes:
         return False
     return not _estimate(kernel, store, _nest(shape, len(shape), 1), machine).is_irregular
 

@@ -9,30 +9,30 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
+from lowlite.compiler.schedule.chain_candidates import Candidate
 from lowlite.compiler.schedule.chains import SLIDE_BYTES, Chain, LineBuffer, warm_up
-from lowlite.compiler.schedule.links import Link
 from lowlite.compiler.schedule.memref import Allocation
-from lowlite.compiler.schedule.rows import Reach
+from lowlite.compiler.schedule.reaches import Reach
 from lowlite.compiler.schedule.specs import MOST_PIECES, PIECE_CYCLES
 from lowlite.ir import ceiling_divide
 from lowlite.machines.description import Machine
 
-ROW_SHARE, WEIGHT_SHARE = 1 / 2, 1 / 4  # of the second-level cache, that a band may use
+ROW_SHARE, WEIGHT_SHARE = 1 / 2, 1 / 4  # of the second-level cache, for a band's rows and weights
 CALL_CYCLES = 100  # to start a kernel on a band, with the part of a tile that it does twice
 ROW_CYCLES = 20  # to start filling the border of one row
 NEAR_BYTES_PER_CYCLE = 16  # to slide rows, or to read weights again from the last-level cache
-EXPOSED = 1 / 2  # of the wait for an image that left the cache. Arithmetic hides the rest
+EXPOSED = 1 / 2  # the share of a wait for memory that arithmetic does not hide
 # Traffic between cores. These lie between the figures for cores that share a cache, and the
 # several times worse ones for cores that do not.
 MEETING_CYCLES = 5_000  # to wait for each other, and fetch the rows at the edges of their parts
 BORDER_CYCLES = 3_000  # for one thread to fill a border beside another's rows
 MOVED_BYTES_PER_CYCLE = 4  # of an image that one thread writes and another reads
 REUSED_BYTES_PER_CYCLE = 32  # of any image, since another thread's data may have lain there
-SPARE_WORK = 0.03  # of the whole, that may go into the overlaps of more pieces than threads
+SPARE_WORK = 0.03  # the share of work that extra pieces may spend on their overlaps
 
 
-class Image(NamedTuple):
-    """An inner image: the rows that stages need of it, and the `tail` of its line buffer."""
+class InnerImage(NamedTuple):
+    """An image between links: the rows that they need of it, and its line buffer's `tail`."""
 
     row_bytes: int
     need: Reach
@@ -50,28 +50,28 @@ class Image(NamedTuple):
 
 @dataclass(frozen=True)
 class Draft:
-    links: Sequence[Link]
+    links: Sequence[Candidate]
     reaches: Sequence[Reach]
-    images: Mapping[Allocation, Image]
-    border: Link | None
+    images: Mapping[Allocation, InnerImage]
+    border: Candidate | None
     machine: Machine
     threads: int
 
     @property
     def steps(self) -> int:
-        """How many it replaces."""
+        """How many steps of the schedule it replaces."""
         return len(self.links) + bool(self.border)
 
     def chain(self) -> Chain:
-        stages = [*map(Link.stage, self.links, self.reaches)]
+        links = [*map(Candidate.link, self.links, self.reaches)]
         buffers = {x: image.line_buffer(self.height) for x, image in self.images.items()}
         inside = self.links[-1].write.reach
-        border = self.border.stage(inside) if self.border and inside else None
-        return Chain(stages, buffers, self.height, self._pieces(), border)
+        border = self.border.link(inside) if self.border and inside else None
+        return Chain(links, buffers, self.height, self._pieces(), border)
 
     @cached_property
     def height(self) -> int:
-        """Of bands that fit the cache, beside the rows that enter the chain and leave it."""
+        """The most rows for which a band fits the cache, with its input and its output."""
         entering = sum(x.row_bytes * x.reach.scale for x in self.links[0].reads if x.reach)
         inner = sum(x.row_bytes * x.need.scale for x in self.images.values())
         per_row = entering * self.reaches[0].scale + inner + self.links[-1].write.row_bytes
@@ -79,7 +79,7 @@ class Draft:
         return min(int(room // max(per_row, 1)), self._span)
 
     def gain(self) -> float:
-        """In cycles of the slowest thread."""
+        """The cycles that the slowest thread saves."""
         return self._cycles_apart() - self._cycles_together()
 
     @property
@@ -96,7 +96,7 @@ class Draft:
         return sum(x.kept * x.row_bytes for x in self.images.values())
 
     def _cycles_apart(self) -> float:
-        """If each kernel writes its whole result."""
+        """The cost without a chain, where each kernel writes its whole result."""
         links, threads, machine = self.links, self.threads, self.machine
         sizes = [x.bytes / threads for x in self.images]
         spilled = sum(size for size in sizes if size > machine.cache_bytes)
@@ -109,6 +109,7 @@ class Draft:
         return cycles + BORDER_CYCLES * bool(self.border)
 
     def _cycles_together(self) -> float:
+        """The cost as a chain."""
         links, threads, machine = self.links, self.threads, self.machine
         bands = int(ceiling_divide(self._span, self.height))
         cycles = self._longest_part() + bands * len(links) * CALL_CYCLES
@@ -119,7 +120,9 @@ class Draft:
         if weights > WEIGHT_SHARE * machine.cache_bytes:
             cycles += (bands - 1) * weights / NEAR_BYTES_PER_CYCLE
         cycles += (bands - 1) * self._kept_bytes / NEAR_BYTES_PER_CYCLE
-        waits = (x.weight_bytes / speed - x.cycles / threads for x in links if x.divides_weights)
+        # Apart, threads divide some weights. Reading all of those may outlast the arithmetic.
+        divided = (x for x in links if x.divides_weights)
+        waits = (x.weight_bytes / speed - x.cycles / threads for x in divided)
         return cycles + sum(max(wait, 0) for wait in waits) + MEETING_CYCLES * (threads > 1)
 
     def _longest_part(self) -> float:
@@ -127,14 +130,15 @@ class Draft:
         size = int(ceiling_divide(self._rows, self.threads))
         first = min(self.threads // 2 * size, self._rows - size)
 
-        def cycles(link: Link, reach: Reach) -> float:
+        def cycles(link: Candidate, reach: Reach) -> float:
+            start = max(reach.scale * first + reach.start, 0)
             stop = min(reach.scale * (first + size) + reach.stop, link.rows)
-            return link.cycles * (stop - max(reach.scale * first + reach.start, 0)) / link.rows
+            return link.cycles * (stop - start) / link.rows
 
         return sum(map(cycles, self.links, self.reaches))
 
     def _pieces(self) -> int:
-        """For each thread. With more than one, a thread that is late or slow can be helped out."""
+        """How many each thread gets. With several, one that is late or slow can be helped out."""
         if self.threads == 1:
             return 0
         share = sum(link.cycles for link in self.links) / self.threads

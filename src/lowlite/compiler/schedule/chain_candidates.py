@@ -1,15 +1,15 @@
-"""The calls that could be stages of a chain."""
+"""The calls that could be links of a chain, and how each would run on a band of rows."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from lowlite.compiler.schedule.chains import BAND, Stage
+from lowlite.compiler.schedule.chains import BAND, Link
 from lowlite.compiler.schedule.costs import estimated_cycles
 from lowlite.compiler.schedule.fills import FillSpec, fill_by_rows
 from lowlite.compiler.schedule.kernel import Kernel
 from lowlite.compiler.schedule.nests import NESTS, Loop, Nest, ProductNest
-from lowlite.compiler.schedule.rows import Reach, RowAccess, row_access, row_reads, writes_rows
+from lowlite.compiler.schedule.reaches import Reach, RowAccess, row_access, row_reads, writes_rows
 from lowlite.compiler.schedule.specs import Call, KernelSpec
 from lowlite.compiler.schedule.steps import Step
 from lowlite.compiler.schedule.trips import Count, Counts
@@ -19,9 +19,9 @@ from lowlite.machines.description import Machine
 
 
 @dataclass(frozen=True)
-class Link:
+class Candidate:
     call: Call  # as it is outside a chain
-    on_band: Call
+    on_band: Call  # as it would be within one
     rows: int
     write: RowAccess
     machine: Machine
@@ -46,7 +46,7 @@ class Link:
 
     @cached_property
     def divides_weights(self) -> bool:
-        """Whether, outside a chain, each thread reads only a share of them."""
+        """Whether, outside a chain, each thread reads only a share of the weights."""
         nests = self.call.spec.nests if isinstance(self.call.spec, KernelSpec) else ()
         loops = (x for nest in nests for x in nest.loops)
         return any(x.is_shared and x.over in ("groups", "panels") for x in loops)
@@ -56,29 +56,29 @@ class Link:
         """Whether, outside a chain, a thread would work on rows that are another's."""
         return not self.is_border and (self.divides_weights or not self.call.pieces)
 
-    def stage(self, reach: Reach) -> Stage:
-        return Stage(self.on_band, self.rows, reach, self.write.row_bytes)
+    def link(self, reach: Reach) -> Link:
+        return Link(self.on_band, self.rows, reach, self.write.row_bytes)
 
 
-def link_of(step: Step, machine: Machine) -> Link | None:
+def candidate_of(step: Step, machine: Machine) -> Candidate | None:
     if not isinstance(step, Call):
         return None
     kernel = step.kernel
     write, *others = (row_access(store.buffer, Reach()) for store in kernel.stores)
     is_by_rows = all(x.reach and x.row_bytes == write.row_bytes for x in (write, *others))
     if is_by_rows and (fill := fill_by_rows(kernel, write.row_bytes, machine)):
-        _, (_, lists) = fill
+        spec, (memory, lists) = fill
         if lists.strides[0] * lists.dtype.itemsize > write.row_bytes:
             return None  # the lists would be larger than the image
         whole = write._replace(reach=Reach())
-        return Link(step, Call(*fill, kernel), lists.shape[0], whole, machine)
+        return Candidate(step, Call(spec, [memory, lists], kernel), lists.shape[0], whole, machine)
     if writes_rows(kernel) and (on_band := _on_band(step, machine)):
-        return Link(step, on_band, kernel.stores[0].value.shape[1], write, machine)
+        return Candidate(step, on_band, kernel.stores[0].value.shape[1], write, machine)
     return None
 
 
 def _on_band(call: Call, machine: Machine) -> Call | None:
-    """For one thread, and the rows that `BAND` names."""
+    """The same call, limited to one thread and to the rows that `BAND` names."""
     spec, kernel = call.spec, call.kernel
     if isinstance(spec, FillSpec):
         return None
@@ -101,12 +101,12 @@ def _on_band(call: Call, machine: Machine) -> Call | None:
 
 
 def _band_counts(nest: Nest, height: int) -> tuple[Counts, dict[str, tuple[str, str]]]:
-    """The counts that keep a nest to a band, and those that give a loop's trips and their end."""
+    """The arguments that limit a nest to a band, and each limited loop's `count` and `end`."""
     rows, end = BAND
     if not (isinstance(nest, ProductNest) and nest.sweep.lines == 1):
         counts = {"rows": Count(rows, height), "last row": Count(end, height)}
         return counts, dict.fromkeys(("lines", "rows", "axis 1"), ("rows", "last row"))
-    # Its tiles run on from row to row.
+    # This product treats the image as one line, so its band is a range of pixels.
     sweep, width = nest.sweep, nest.sweep.line // height
     counts = {
         "pixels": Count(rows * width, sweep.line),
@@ -122,7 +122,7 @@ def _rounds_by_lanes(kernel: Kernel) -> bool:
 
 
 def _fits_a_row(nest: Nest, kernel: Kernel) -> bool:
-    """Whether one trip does, since a band may have only one."""
+    """Whether each trip of the nest stays within one row, since a band may have no more."""
     if isinstance(nest, VectorNest):
         return nest.split >= 2 and (nest.rows == 1 or nest.across != 1)
     if not kernel.anchor:
