@@ -4,11 +4,14 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from commands import command  # noqa: F401
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
+from machines import Native, assert_same, random_array
 from support import are_telling, assert_close, invoke, litert, native, random_inputs
 
 import lowlite
+from lowlite import ir
 from lowlite.api.profile import profile
 from lowlite.codegen.isa import INSTRUCTION_SETS
 from lowlite.compiler.schedule import chaining
@@ -94,18 +97,23 @@ def assert_true(condition):
     assert condition
 
 
+def chain_everything(patch, height):
+    """Makes the longest chains that are possible, whatever they cost."""
+    patch.setattr(loader, "IN_MEMORY", MemoryCache())
+    patch.setattr(loader, "usable_threads", lambda wanted: wanted or 1)
+    patch.setattr(chaining, "_may_gain", lambda *_: True)
+    patch.setattr(Draft, "height", height)
+    patch.setattr(Draft, "gain", lambda self: 1e6 * self.steps**2)
+
+
 def assert_bands_match(model, height, threads, guard="", require=assert_true):
-    """With the longest chains that are possible, whatever they cost. Gives how many there were."""
+    """Gives how many chains there were."""
     inputs = random_inputs(model, np.random.default_rng(0))
     want, made, chain = litert(model, inputs), [], Draft.chain
     require(are_telling(want))
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("LOWLITE_GUARD", guard)
-        patch.setattr(loader, "IN_MEMORY", MemoryCache())
-        patch.setattr(loader, "usable_threads", lambda wanted: wanted)
-        patch.setattr(chaining, "_may_gain", lambda *_: True)
-        patch.setattr(Draft, "height", height)
-        patch.setattr(Draft, "gain", lambda self: 1e6 * self.steps**2)
+        chain_everything(patch, height)
         patch.setattr(Draft, "chain", lambda self: made.append(self) or chain(self))
         interpreter = lowlite.Interpreter(model_content=model, exact=True, num_threads=threads)
         stale = [~x if x.dtype == np.int8 else x * np.nan for x in inputs]
@@ -149,6 +157,38 @@ def test_rows_that_are_read_at_two_paces_are_stored_whole():
     x = net.convolution(net.input, 16)
     corner = net.op("SLICE", [x, np.int32([0, 0, 0, 0]), np.int32([1, 6, 8, 16])], (1, 6, 8, 16))
     assert_bands_match(net.build(net.op("ADD", [corner, net.pool(x)], corner.shape)), 1, 2)
+
+
+def test_a_chain_reads_a_state_that_a_failed_run_puts_back(monkeypatch, rng):
+    net = Network("float32", (1, 9, 16, 16))
+    layers = lowlite.lower(net.build(net.residual(net.input)))
+    frames, is_valid = ir.parameter("float32", net.input.shape), ir.parameter("bool", ())
+    (y,) = ir.inline(layers, [frames])
+    update = ir.update_slice(frames, ir.slice_axis(y, 1, 0, 2), [0, 3, 0, 0])
+    (z,) = ir.inline(layers, [update])
+    first = random_array(rng, "float32", frames.shape)
+    result = ir.checked(z, is_valid, "not valid")
+    program = ir.Program([is_valid], [result], [ir.State(frames, update, first)])
+    chain_everything(monkeypatch, 2)
+    compiled = Native(program, guard="end")
+    assert len(chains_in(compiled.schedule().steps)) == 2
+    with pytest.raises(RuntimeError, match="not valid"):
+        compiled(np.array(False))
+    assert_same(compiled.states, [first])
+    got = [*compiled(np.array(True)), *compiled.states]
+    assert_same(got, ir.evaluate(program, [np.array(True)]), relative=1e-5)
+
+
+def test_a_compiled_file_runs_on_more_threads_than_it_planned_for(command, cache, monkeypatch):  # noqa: F811
+    lowlite.load(model := mobilenet("int8", 64)).save("model.tflite")
+    inputs = random_inputs(model, np.random.default_rng(0))
+    chain_everything(monkeypatch, 2)
+    command("compile", "model.tflite", "-o", "app.lowlite", "--exact")
+    for threads in (2, 7):
+        it = lowlite.Interpreter("model.tflite", num_threads=threads, compiled="app.lowlite")
+        assert_close(invoke(it, inputs), litert(model, inputs))
+        artifact = it._main._first.instance.code.artifact
+        assert artifact.uses_team and artifact.thread_bytes
 
 
 SIZES, STRIDES, PADDINGS = st.integers(1, 5), st.integers(1, 3), st.sampled_from(["SAME", "VALID"])
@@ -212,8 +252,6 @@ def test_a_profile_counts_each_link_once(monkeypatch):
         ]
 
     whole = work()
-    monkeypatch.setattr(chaining, "_may_gain", lambda *_: True)
-    monkeypatch.setattr(Draft, "height", 1)
-    monkeypatch.setattr(Draft, "gain", lambda self: 1e6)
+    chain_everything(monkeypatch, 1)
     assert chains_of(model)
     assert work() == whole

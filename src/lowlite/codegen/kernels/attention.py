@@ -135,7 +135,7 @@ class _Attention:
             results = [self.outputs.load(i, register) * inverse.load(0, register) for i in rows]
             for position, run in zip(runs, transposed(results), strict=True):
                 frame.store(frame.kernel.stores[0].buffer, position, run)
-            checksum = sum(results, self.checksum.load(0, register))
+            checksum = self.checksum.load(0, register) + sum(results[1:], results[0])
             frame.builder.store(self.checksum.place(0, register), checksum)
 
     @contextmanager
