@@ -69,7 +69,7 @@ def test_the_program_after_a_pass(command, digits):
     assert "tiled_product(" in selected
     assert "convolution(" not in selected
     assert "product" in command("inspect", digits, "--after", "schedule").out
-    assert command("inspect", digits, "--after", "fusion").refuses("simplify, batches, ")
+    assert command("inspect", digits, "--after", "fusion").refuses("simplify, pruning, ")
 
 
 def test_the_passes_need_fixed_sizes(command, tmp_path):

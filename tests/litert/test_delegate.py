@@ -313,7 +313,7 @@ def test_it_uses_the_interpreters_threads(rng, builds, monkeypatch):
     model = perceptron(rng)
     for threads in (None, 2):
         assert_runs_as_litert(delegated(model, num_threads=threads), model, [floats(rng, 1, 8)])
-    assert [arguments[3].threads for arguments in builds] == [False, True]
+    assert [arguments[3].threads for arguments in builds] == [1, 2]
 
 
 def test_a_run_calls_no_python_of_lowlite(rng):

@@ -36,7 +36,7 @@ def _drop_many_dead_channels(program: Program, machine: Machine) -> Program:
 PASSES: dict[str, Pass] = {
     "suppression": _on_any_machine(select_suppressions),
     "simplify": _on_any_machine(simplify),
-    "dead channels": _drop_many_dead_channels,
+    "pruning": _drop_many_dead_channels,
     "subsampling": _on_any_machine(skip_unread_pixels),
     "batches": split_batch,
     "masks": _on_any_machine(skip_masked_keys),
@@ -53,7 +53,7 @@ PASSES: dict[str, Pass] = {
 }
 MICROCONTROLLER_PASSES: dict[str, Pass] = {
     **{name: PASSES[name] for name in ("suppression", "simplify")},
-    "dead channels": lambda program, machine: drop_dead_channels(program, multiple=4),
+    "pruning": lambda program, machine: drop_dead_channels(program, multiple=4),
     "tables": _on_any_machine(interpolate_tables),
     "tabulate": tabulate_chains,
     "select": select_banded_kernels,
