@@ -26,9 +26,9 @@ def rewrite_attention(program: Program, rule: Callable[[Node, Softmax], Value | 
     readers = ir.reader_counts(program)
 
     def is_private(x: Value) -> bool:
-        return readers[x] == 1 and (
-            x.node.primitive not in REORDERINGS or is_private(*x.node.operands)
-        )
+        while readers[x] == 1 and x.node.primitive in REORDERINGS:
+            (x,) = x.node.operands
+        return readers[x] == 1
 
     def tried(mixing: Node) -> Value | None:
         weights = mixing.operands[0]
@@ -42,9 +42,8 @@ def rewrite_attention(program: Program, rule: Callable[[Node, Softmax], Value | 
         if readers[_unwrapped(old.operands[0])] == 1 and (result := tried(new)):
             return result
         for side in (0, 1):
-            if is_private(old.operands[side]) and (
-                weights := _in_order_of_scores(new.operands[side])
-            ):
+            weights = is_private(old.operands[side]) and _in_order_of_scores(new.operands[side])
+            if weights:
                 result = tried(new.replace([weights, new.operands[1 - side]]))
                 return swapped(result) if result and side else result
         return None
@@ -128,15 +127,9 @@ class Softmax:
 
 def _as_softmax(y: Value) -> Softmax | None:
     """If y = p / sum(p) along each row, where p = exp(beta * (x - max(x)))."""
-    match operands_of(y, "divide") or operands_of(y, "multiply"):
-        case powers, total if y.node.primitive == "divide":
-            pass
-        case powers, inverse if (parts := operands_of(inverse, "divide")) and number_of(
-            parts[0]
-        ) == 1:
-            total = parts[1]
-        case _:
-            return None
+    if not (quotient := _as_quotient(y)):
+        return None
+    powers, total = quotient
     if powers.node.primitive != "exp" or not (summed := _reduced_rows(total, "add", powers)):
         return None
     (shifted,), beta = powers.node.operands, 1.0
@@ -147,6 +140,15 @@ def _as_softmax(y: Value) -> Softmax | None:
             operand, length = operands_of(rows, "neutral_tail") or (rows, None)
             return Softmax(operand, beta, length) if length is _length(summed) else None
     return None
+
+
+def _as_quotient(y: Value) -> tuple[Value, ...]:
+    """(p, q) if y = p / q or y = p * (1 / q), and otherwise empty."""
+    if factors := operands_of(y, "multiply"):
+        match operands_of(factors[1], "divide"):
+            case one, divisor if number_of(one) == 1:
+                return factors[0], divisor
+    return operands_of(y, "divide")
 
 
 def _reduced_rows(column: Value, combiner: str, x: Value) -> Value | None:

@@ -147,6 +147,7 @@ def _is_all(x: Value, number: float) -> bool:
         return False
     if isinstance(array := x.node["array"], ir.Deferred):
         return all((slab == number).all() for slab in array.slabs())
+    # The first element nearly always settles it.
     return all(item == number for item in array.flat[:1]) and bool((array == number).all())
 
 
