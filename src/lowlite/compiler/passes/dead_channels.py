@@ -20,15 +20,15 @@ def drop_dead_channels(program: Program, multiple: int, least_share: float = 0) 
     """
     # A layer that has lost outputs may have no use for more of its inputs, so repeat.
     while True:
-        shrunk = _Pruner(program, multiple, least_share)
-        program = ir.rewrite_knowing(program, shrunk.pruned)
-        if not shrunk.has_changed:
+        pruned = ir.rewrite_knowing(program, _Pruner(program, multiple, least_share).pruned)
+        if pruned is program:
             return program
+        program = pruned
 
 
 class _Pruner:
     def __init__(self, program: Program, multiple: int, least_share: float) -> None:
-        self._readers, self.has_changed = ir.reader_counts(program), False
+        self._readers = ir.reader_counts(program)
         self._multiple, self._least_share = multiple, least_share
 
     def pruned(self, old: Node, new: Node) -> Value | None:
@@ -44,7 +44,6 @@ class _Pruner:
         kept = np.sort(np.argsort(is_dead, kind="stable")[:count])
         if (fewer := self._only(kept, old.operands[0], x, MOST_STEPS)) is None:
             return None
-        self.has_changed = True
         return new.replace([fewer, ir.constant(weights[..., kept])]).result
 
     def _only(self, kept: np.ndarray, old: Value, x: Value, depth: int) -> Value | None:

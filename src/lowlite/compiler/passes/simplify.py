@@ -63,7 +63,7 @@ class _Simplifier:
         return self._folded.get(x, x)
 
     def _can_fold(self, node: Node) -> bool:
-        is_known = all(x in self._foldable or x.node.primitive == "constant" for x in node.operands)
+        is_known = all(x in self._foldable or is_folded(x) for x in node.operands)
         return is_known and _is_worth_folding(node)
 
 

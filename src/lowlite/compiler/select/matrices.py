@@ -11,6 +11,7 @@ from functools import lru_cache, partial
 import numpy as np
 
 from lowlite import ir
+from lowlite.compiler.passes.simplify import is_folded
 from lowlite.compiler.select.formats import centred_weights, fits_nibbles, in_nibbles
 from lowlite.compiler.select.tiles import (
     FEW_PIXELS,
@@ -98,9 +99,7 @@ def with_even_steps(node: Node, machine: Machine) -> Value | None:
     (x, y), (zero, weight_zero) = node.operands, node["zero_points"]
     widest = BYTE_DOT if machine.has_saturating_dot else WORD_DOT
     excess = -y.shape[-1] % (2 * max(dot.depth for dot in (widest, *machine.fused_dots)))
-    if not (
-        excess and y.node.primitive == "constant" and is_shared(y, machine) and fits_nibbles(node)
-    ):
+    if not (excess and is_folded(y) and is_shared(y, machine) and fits_nibbles(node)):
         return None
     padding = [*[(0, 0)] * max(x.rank, y.rank), (0, excess)]
     padded = ir.pad(y, padding[-y.rank :], weight_zero)

@@ -68,10 +68,11 @@ def in_segments(
     if (split := _with_safe_steps(packed.reshape(-1, *packed.shape[-2:]))) is None:
         return None
     rows, steps = split
-    starts = _segment_starts(rows, steps)
+    positive, negative = _loads(rows)
+    starts = _segment_starts(positive + negative, steps)
     if ((steps >= 0).sum() + WIDENING_STEPS * starts.sum()) / len(rows) + 1 > 0.95 * word_steps:
         return None
-    rows = _with_offsets(rows, steps, starts, tile.steps)
+    rows = _with_offsets(rows, negative, steps, starts, tile.steps)
     stored = np.hstack([rows, _table(starts, steps, rows.shape[1:])])
     stored = stored.reshape(*packed.shape[:-2], -1, rows.shape[2])
     return SegmentedTile(**vars(tile), rows=rows.shape[1]), ir.constant(stored)
@@ -109,11 +110,11 @@ def _with_safe_steps(runs: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
     return rows, steps
 
 
-def _segment_starts(rows: np.ndarray, steps: np.ndarray) -> np.ndarray:
-    """Whether each row starts a segment. Each segment goes on for as long as it can."""
+def _segment_starts(loads: np.ndarray, steps: np.ndarray) -> np.ndarray:
+    """Whether each row starts a segment, from each pair's P + N. Each is as long as it can be."""
     starts = np.diff(steps, prepend=-2) != 1
     # As [row, lane, run], each operation runs along the many runs.
-    loads, running = np.add(*_loads(rows)).transpose(1, 2, 0).copy(), np.int16(0)
+    loads, running = loads.transpose(1, 2, 0).copy(), np.int16(0)
     for load, start in zip(loads, starts.T, strict=True):
         start |= (running + load).max(0) > SEGMENT_LIMIT
         running = running * ~start + load
@@ -121,12 +122,12 @@ def _segment_starts(rows: np.ndarray, steps: np.ndarray) -> np.ndarray:
 
 
 def _with_offsets(
-    rows: np.ndarray, steps: np.ndarray, starts: np.ndarray, depth: int
+    rows: np.ndarray, negative: np.ndarray, steps: np.ndarray, starts: np.ndarray, depth: int
 ) -> np.ndarray:
-    """The runs as they are stored, in bytes."""
+    """The runs as they are stored, in bytes. `negative` is each pair's N."""
     count, length, width = rows.shape
     (run, row), is_used = np.nonzero(starts), steps >= 0
-    negative = np.add.reduceat(_loads(rows)[1].reshape(count * length, -1), run * length + row)
+    negative = np.add.reduceat(negative.reshape(count * length, -1), run * length + row)
     offsets = 255 * negative.astype(np.int32) - 2**15
     totals = np.add.reduceat(offsets[:, ::2] + offsets[:, 1::2], np.flatnonzero(row == 0))
 
